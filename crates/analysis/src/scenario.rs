@@ -34,6 +34,8 @@ pub struct Leaves {
 
 impl Scenario {
     pub const DEFAULT_NCCL: Version = Version::new(2, 27);
+    /// What concerns the network is priced on this many nodes if the job has one: the two-node tree would hide a slow NIC.
+    pub(crate) const NODES_FOR_NETWORK: u32 = 4;
 
     /// One node with the settings that the machine itself shows.
     pub fn new(machine: Machine) -> Self {

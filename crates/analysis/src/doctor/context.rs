@@ -10,8 +10,8 @@ use crate::{Scenario, predict::Predictor};
 
 pub struct Context<'a> {
     pub evidence: &'a Evidence,
-    /// By the address of the host or measurement that each is for.
-    predictors: RefCell<HashMap<*const (), Option<Rc<Predictor>>>>,
+    /// By the address of the measurement that each is for.
+    predictors: RefCell<HashMap<*const Measurement, Option<Rc<Predictor>>>>,
     ranks_by_host: HashMap<&'a Option<HostName>, Vec<&'a Rank>>,
 }
 
@@ -41,20 +41,11 @@ impl<'a> Context<'a> {
         self.ranks_by_host.get(&host.name).map_or(&[], Vec::as_slice)
     }
 
-    /// The prediction for a job on all of a host's GPUs, with what NCCL would choose there.
-    pub fn predictor(&self, host: &'a Machine) -> Option<Rc<Predictor>> {
-        self.remembered(host, || Some(Scenario::observed(self.evidence, host)))
-    }
-
     /// The prediction for the GPUs, nodes and settings of a measured run.
     ///
     /// `None` if the evidence does not tell what it ran on.
     pub fn expected(&self, run: &'a Measurement) -> Option<Rc<Predictor>> {
-        self.remembered(run, || Scenario::of_run(self.evidence, run))
-    }
-
-    fn remembered<T>(&self, subject: &'a T, scenario: impl FnOnce() -> Option<Scenario>) -> Option<Rc<Predictor>> {
-        let predict = || Predictor::new(&scenario()?).ok().map(Rc::new);
-        self.predictors.borrow_mut().entry(std::ptr::from_ref(subject).cast()).or_insert_with(predict).clone()
+        let predict = || Predictor::new(&Scenario::of_run(self.evidence, run)?).ok().map(Rc::new);
+        self.predictors.borrow_mut().entry(run).or_insert_with(predict).clone()
     }
 }

@@ -17,7 +17,7 @@ pub use context::Context;
 pub use finding::{Confidence, Cost, Finding, Fix, Repair, Severity};
 pub use headline::{Figures, Headline};
 use itertools::Itertools;
-pub use price::gain;
+
 pub use rule::{Outcome, Rule};
 use schemars::JsonSchema;
 use serde::Serialize;

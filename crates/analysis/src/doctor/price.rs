@@ -1,6 +1,6 @@
 //! What a finding costs: repair it in the model and predict again.
 
-use busbw_model::{Bandwidth, Evidence};
+use busbw_model::Evidence;
 use itertools::Itertools;
 
 use super::{Confidence, Cost, Finding, Severity, headline::main_run};
@@ -10,15 +10,6 @@ use crate::{Scenario, predict::large_all_reduce};
 pub(super) const NOTICEABLE: f64 = 1.02;
 /// Each price takes several predictions, so a fleet's long tail of findings goes without.
 const MOST_PRICED: usize = 48;
-/// Enough nodes that the two-node tree does not hide a slow NIC.
-const NODES_FOR_NETWORK: u32 = 4;
-
-/// The predicted all-reduce before and after a change, for a rule whose severity follows its cost.
-pub fn gain(scenario: &Scenario, change: impl FnOnce(&mut Scenario)) -> Option<(Bandwidth, Bandwidth)> {
-    let mut changed = scenario.clone();
-    change(&mut changed);
-    Some((large_all_reduce(scenario).ok()?, large_all_reduce(&changed).ok()?))
-}
 
 /// Makes one finding of those that are the same on several hosts, and prices it on the first.
 pub(super) fn fold_and_price(evidence: &Evidence, findings: Vec<Finding>) -> Vec<Finding> {
@@ -64,7 +55,7 @@ fn cost(mut now: Scenario, finding: &Finding, rivals: &[&Finding]) -> Option<Cos
         && now.nodes == 1
         && now.machine.nics.iter().any(|nic| nic.rdma.value() == Some(true))
     {
-        now.nodes = NODES_FOR_NETWORK;
+        now.nodes = Scenario::NODES_FOR_NETWORK;
         return cost_in(&now, finding, rivals).filter(|across| !is_free(across)).or(here);
     }
     here

@@ -1,7 +1,5 @@
 //! Which GPUs a job should use, and in what order.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use busbw_model::{
     Bandwidth, Collective, Machine,
     machine::{Device, Gpu, GpuVendor, PathLabel},
@@ -13,7 +11,7 @@ use serde::Serialize;
 use super::PlanError;
 use crate::{
     Scenario,
-    predict::{self, Predictor, Subsets, Unpredictable},
+    predict::{self, Predictor, Subsets, fingerprint},
     routes::{self, GpuLinks},
 };
 
@@ -72,6 +70,7 @@ struct Search<'a> {
 }
 
 pub fn choose_gpus(scenario: &Scenario, request: GpuRequest) -> Result<GpuPlan, PlanError> {
+    predict::check_size(&scenario.machine)?;
     let mut scenario = scenario.clone();
     scenario.forget_log();
     let machine = &scenario.machine;
@@ -107,13 +106,14 @@ fn is_free(gpu: &Gpu, avoid_busy: bool) -> bool {
 }
 
 fn group_size(GpuRequest { gpus, groups, .. }: GpuRequest, present: usize, free: usize) -> Result<usize, PlanError> {
-    match present {
-        0 => Err(Unpredictable::NoGpu.into()),
-        _ if present > predict::MOST_GPUS => Err(Unpredictable::TooLarge.into()),
-        _ if gpus.saturating_mul(groups) <= free => Ok(gpus),
-        _ if gpus.max(groups) > free => Err(PlanError::TooFewGpus { wanted: gpus.max(groups), present, free }),
-        _ if gpus % groups == 0 => Ok(gpus / groups),
-        _ => Err(PlanError::UnevenGroups { gpus, groups, most: free / groups }),
+    if gpus.saturating_mul(groups) <= free {
+        Ok(gpus)
+    } else if gpus.max(groups) > free {
+        Err(PlanError::TooFewGpus { wanted: gpus.max(groups), present, free })
+    } else if gpus % groups == 0 {
+        Ok(gpus / groups)
+    } else {
+        Err(PlanError::UnevenGroups { gpus, groups, most: free / groups })
     }
 }
 
@@ -176,7 +176,7 @@ impl<'a> Search<'a> {
             let ports = hops.map(|hop| {
                 (hop.chipset().is_some(), hop.port.and_then(|port| port.registers.acs.value()).map(|acs| acs.0))
             });
-            hash((gpu.model(), rates(gpu), ports.collect_vec(), GpuLinks::speed_share(gpu).to_bits()))
+            fingerprint((gpu.model(), rates(gpu), ports.collect_vec(), GpuLinks::speed_share(gpu).to_bits()))
         };
         let narrowest =
             |gpu| rates(gpu).into_iter().flatten().map(|rate| rate.bandwidth()).fold(Bandwidth(1e3), Bandwidth::min);
@@ -280,10 +280,4 @@ fn swaps<'a>(groups: &'a Groups, free: &'a [usize]) -> impl Iterator<Item = Grou
         };
         groups.iter().map(|group| group.iter().map(exchanged).collect()).collect()
     })
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

@@ -78,6 +78,7 @@ struct Placements<'a> {
 }
 
 pub fn plan_model(scenario: &Scenario, workload: &Workload) -> Result<ModelPlan, PlanError> {
+    predict::check_size(&scenario.machine)?;
     let (gpu, memory) = weakest_gpu(scenario)?;
     let mut placements = Placements { scenario, per_node: scenario.machine.gpus.len() as u32, plans: HashMap::new() };
     let usable = Bytes((memory.0 as f64 * USABLE_MEMORY) as u64);
@@ -262,7 +263,7 @@ fn too_large(scenario: &Scenario, workload: &Workload, memory: Bytes) -> PlanErr
     let precision = lower.into_iter().find(|&precision| fits(scenario, &Workload { precision, ..workload.clone() }));
     let short = fits(scenario, &Workload { context: workload.context.min(2048), batch: 1, ..workload.clone() });
     let nodes = (1..12)
-        .map(|power| scenario.nodes << power)
+        .map(|power| scenario.nodes.saturating_mul(1 << power))
         .find(|&nodes| fits(&Scenario { nodes, ..scenario.clone() }, workload));
     let remedies = [
         precision.map(|precision| format!("at {precision} precision")),

@@ -12,8 +12,6 @@ use crate::{
 
 /// A smaller gain is within the prediction's error.
 const WORTHWHILE: f64 = 1.1;
-/// A change to the network is priced on this many nodes if the job has one.
-const NODES_FOR_NETWORK: u32 = 4;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WhatIf {
@@ -41,7 +39,7 @@ pub fn what_if(scenario: &Scenario, changes: &[Change], workload: Option<&Worklo
     let mut now = scenario.clone();
     now.forget_log();
     if now.nodes == 1 && changes.iter().any(Change::concerns_network) {
-        now.nodes = NODES_FOR_NETWORK;
+        now.nodes = Scenario::NODES_FOR_NETWORK;
     }
     let before = Effect::of(&now, workload)?;
     let mut changed = now.clone();

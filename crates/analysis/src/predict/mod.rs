@@ -18,7 +18,8 @@ mod timing;
 use std::collections::BTreeMap;
 
 pub use bottleneck::{Bottleneck, PathClass};
-use busbw_model::{Bandwidth, Bytes, Collective, Micros};
+use busbw_model::{Bandwidth, Bytes, Collective, Machine, Micros};
+pub(crate) use graph::fingerprint;
 pub use guess::Assumption;
 pub use nccl::{GpuPath, NcclChoices, NicPath, PathType, RingSummary};
 pub(crate) use subsets::Subsets;
@@ -65,7 +66,7 @@ pub struct Prediction {
     pub low: Bandwidth,
     pub high: Bandwidth,
     pub time: Micros,
-    pub shortest_time: Micros,
+
     /// The time at the floor.
     pub longest_time: Micros,
     pub algorithm: Algorithm,
@@ -132,7 +133,6 @@ impl Predictor {
             low: Bandwidth::of(bytes, long_time),
             high: Bandwidth::of(bytes, shortest_time),
             time,
-            shortest_time,
             longest_time,
             algorithm: likely.algorithm,
             bottleneck: Bottleneck::of(&self.graph, &likely.peak.limit),
@@ -167,14 +167,20 @@ pub fn large_all_reduce(scenario: &Scenario) -> Result<Bandwidth, Unpredictable>
 }
 
 fn plan(scenario: &Scenario, case: Case) -> Result<(Plan, Vec<Assumption>), Unpredictable> {
-    match (scenario.machine.gpus.len(), scenario.rank_count()) {
-        (0, _) => Err(Unpredictable::NoGpu),
-        (_, ..2) => Err(Unpredictable::OneRank),
-        (gpus, _) if gpus > MOST_GPUS || scenario.machine.nics.len() > MOST_NICS => Err(Unpredictable::TooLarge),
-        _ => {
-            let mut guesses = Guesses::new(case);
-            Ok((Plan::new(scenario, &mut guesses), guesses.into_assumptions()))
-        }
+    check_size(&scenario.machine)?;
+    if scenario.rank_count() < 2 {
+        return Err(Unpredictable::OneRank);
+    }
+    let mut guesses = Guesses::new(case);
+    Ok((Plan::new(scenario, &mut guesses), guesses.into_assumptions()))
+}
+
+/// Refuses a machine without a GPU, or with more devices than routes can be found for quickly.
+pub(crate) fn check_size(machine: &Machine) -> Result<(), Unpredictable> {
+    match machine.gpus.len() {
+        0 => Err(Unpredictable::NoGpu),
+        gpus if gpus > MOST_GPUS || machine.nics.len() > MOST_NICS => Err(Unpredictable::TooLarge),
+        _ => Ok(()),
     }
 }
 

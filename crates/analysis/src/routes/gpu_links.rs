@@ -3,7 +3,7 @@
 use busbw_model::{
     Bandwidth, Machine,
     catalog::LinkLayout,
-    machine::{Device, Gpu, GpuArch, GpuPortState, PathLabel, Peer},
+    machine::{Device, Gpu, GpuArch, GpuPortState, GpuVendor, PathLabel, Peer},
 };
 use itertools::Itertools;
 
@@ -63,6 +63,21 @@ impl GpuLinks {
 
     pub fn is_empty(&self) -> bool {
         self.direct.iter().flatten().chain(&self.to_switch).all(|&count| count == 0)
+    }
+
+    /// How this model's links are laid out; `None` if it has none, or is not known.
+    pub fn layout(gpu: &Gpu) -> Option<LinkLayout> {
+        Some(gpu.spec()?.links?.layout)
+    }
+
+    /// Whether the GPU is a module on its maker's baseboard.
+    pub fn is_on_board(gpu: &Gpu) -> bool {
+        Self::layout(gpu) == Some(LinkLayout::Board)
+    }
+
+    /// What the GPU's maker calls its links.
+    pub fn technology(gpu: &Gpu) -> &'static str {
+        if gpu.known_vendor() == Some(GpuVendor::Amd) { "xGMI" } else { "NVLink" }
     }
 
     /// One link's rate on this GPU.

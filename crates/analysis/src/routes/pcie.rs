@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Machine, NumaNode,
-    machine::{Device, Hop, PathLabel, PciDevice},
+    machine::{AcsControl, Device, Hop, PathLabel, PciDevice},
 };
 
 /// The links that traffic crosses: up from the sender, then down to the receiver.
@@ -64,4 +64,9 @@ pub fn numa_node(machine: &Machine, device: Device<'_>) -> Option<NumaNode> {
         let hops = machine.pci.hops(device.bus_id()?);
         hops.iter().flat_map(|hop| [Some(hop.device), hop.port]).find_map(|end| end?.numa_node.value())
     })
+}
+
+/// Whether ACS's Direct Translated P2P bit is set, with which the traffic of a NIC that uses ATS stays in the switch.
+pub fn lets_ats_through(acs: AcsControl) -> bool {
+    acs.0 & 0x40 != 0
 }

@@ -77,6 +77,11 @@ pub fn is_amd(gpu: &Gpu) -> bool {
     gpu.known_vendor() == Some(GpuVendor::Amd)
 }
 
+/// Whether the GPUs hang off Grace CPUs, and so have no PCIe link that carries data.
+pub fn is_on_grace(machine: &Machine) -> bool {
+    machine.gpus.iter().any(|gpu| gpu.c2c.is_known() || gpu.spec().is_some_and(|spec| spec.pcie.is_none()))
+}
+
 pub fn is_virtual(machine: &Machine) -> bool {
     machine.platform.virtual_machine.value() == Some(true)
 }

@@ -1,6 +1,10 @@
 //! Questions about the job as a whole that many rules ask.
 
-use busbw_model::{Evidence, Machine, NcclEvent, Source, job::Transport};
+use busbw_model::{
+    Evidence, Machine, NcclEvent, Source,
+    job::{Rank, Transport},
+    machine::Gpu,
+};
 use itertools::Itertools;
 
 /// The log that settles most doubts.
@@ -63,6 +67,14 @@ pub fn with_unnamed<'a>(evidence: &'a Evidence, host: &'a Machine) -> impl Itera
     let unnamed =
         evidence.hosts.iter().rev().take(MOST).take_while(|other| other.name.is_none() && host.name.is_some());
     std::iter::once(host).chain(unnamed)
+}
+
+/// Whether one of a host's ranks runs on this GPU. Without any ranks, every GPU may take part.
+pub fn takes_part(ranks: &[&Rank], gpu: &Gpu) -> bool {
+    let is_on_it = |rank: &&Rank| {
+        gpu.index.is_some() && rank.index == gpu.index || gpu.bus_id.is_some() && rank.bus_id == gpu.bus_id
+    };
+    ranks.is_empty() || ranks.iter().any(is_on_it)
 }
 
 /// The name to show for a host.

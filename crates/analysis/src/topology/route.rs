@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Bandwidth, BusId, Machine,
-    machine::{Device, Gpu, GpuVendor, Hop, PathLabel},
+    machine::{Device, Gpu, Hop, PathLabel},
 };
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -79,7 +79,7 @@ fn find<'a>(machine: &'a Machine, name: &str) -> Result<Device<'a>, RouteError> 
 
 fn over_gpu_links(machine: &Machine, links: &GpuLinks, a: &Gpu, b: &Gpu) -> Vec<Step> {
     let (from, to) = (routes::position(machine, a), routes::position(machine, b));
-    let technology = if a.known_vendor() == Some(GpuVendor::Amd) { "xGMI" } else { "NVLink" };
+    let technology = GpuLinks::technology(a);
     let step = |owners: &[&Gpu], count: u32, reaches: String| {
         let counters = owners.iter().flat_map(|&gpu| {
             let name = routes::device_name(machine, Device::Gpu(gpu));

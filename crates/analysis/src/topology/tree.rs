@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use busbw_model::{
     Bandwidth, BusId, Machine, NumaNode, PcieRate,
     catalog::BridgeKind,
-    machine::{Device, GpuVendor, PortState},
+    machine::{Device, PortState},
 };
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -161,7 +161,7 @@ fn leaf(machine: &Machine, gpu_links: &GpuLinks, device: Device<'_>, slot: &Link
 
 fn peers(machine: &Machine, links: &GpuLinks, at: usize) -> Option<String> {
     let gpu = &machine.gpus[at];
-    let technology = if gpu.known_vendor() == Some(GpuVendor::Amd) { "xGMI" } else { "NVLink" };
+    let technology = GpuLinks::technology(gpu);
     let direct = (0..machine.gpus.len()).filter(|&other| other != at && links.direct(at, other) > 0).collect_vec();
     let count = links.to_switch(at) + direct.iter().map(|&other| links.direct(at, other)).sum::<u32>();
     let ends = match direct[..] {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use busbw_model::{
     Bandwidth, BusId, Lanes, Machine, NumaNode, PcieGen, PcieRate, Version,
-    catalog::{BridgeKind, LinkLayout, vendor},
+    catalog::{BridgeKind, vendor},
     machine::{Cpu, Device, Gpu, Hop, P2pStatus, PciDevice},
 };
 use itertools::Itertools;
@@ -13,11 +13,9 @@ use super::{EdgeId, Graph, GraphGpu, Medium, Node, NodeId, UNLIMITED, network};
 use crate::{
     Scenario,
     predict::{guess::Guesses, nccl::release},
-    routes::{self, Classes, Link},
+    routes::{self, Classes, GpuLinks, Link},
 };
 
-/// ACS's Direct Translated P2P bit, with which ATS traffic stays inside the switch.
-const DIRECT_TRANSLATED: u16 = 0x40;
 const LAYOUT_FACTS: &str = "sudo lspci -vvv, or busbw capture";
 
 pub(super) struct Builder<'a> {
@@ -126,7 +124,7 @@ impl<'a> Builder<'a> {
 
     fn mark_port(&mut self, edge: EdgeId, hop: Hop<'_>) {
         let acs = hop.port.and_then(|port| port.registers.acs.value());
-        self.graph.edges[edge].redirects = acs.is_some_and(|acs| acs.redirects() && acs.0 & DIRECT_TRANSLATED == 0);
+        self.graph.edges[edge].redirects = acs.is_some_and(|acs| acs.redirects() && !routes::lets_ats_through(acs));
         if let Some(BridgeKind::IntelChipset { uplink }) = hop.chipset() {
             let cpu = self.graph.edges[edge].to;
             let dmi = *self
@@ -229,8 +227,7 @@ impl<'a> Builder<'a> {
 
     /// Whether the GPUs are modules on their maker's baseboard, whose design is fixed.
     pub fn is_on_board(&self) -> bool {
-        let layout = |gpu: &Gpu| Some(gpu.spec()?.links?.layout);
-        self.machine().gpus.iter().all(|gpu| layout(gpu) == Some(LinkLayout::Board))
+        self.machine().gpus.iter().all(GpuLinks::is_on_board)
     }
 
     /// A node, then each one above it up to its CPU.

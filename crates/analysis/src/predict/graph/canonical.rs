@@ -15,7 +15,7 @@ impl Graph {
     /// This is colour refinement: nodes are told apart by their surroundings, and where
     /// symmetry leaves a tie, one node is singled out and the rest are told apart from it.
     pub(super) fn shape_keys(&self) -> Vec<ShapeKey> {
-        let mut colours: Vec<u64> = self.nodes.iter().map(|node| hash(std::mem::discriminant(node))).collect();
+        let mut colours: Vec<u64> = self.nodes.iter().map(|node| fingerprint(std::mem::discriminant(node))).collect();
         let mut keys: Vec<Option<ShapeKey>> = vec![None; colours.len()];
         for round in 0.. {
             self.refine(&mut colours);
@@ -32,7 +32,7 @@ impl Graph {
             let gpu = tied(self.gpus.iter().map(|gpu| gpu.node).collect());
             let Some(next) = gpu.or_else(|| tied(self.nics.iter().map(|nic| nic.node).collect())) else { break };
             keys[next] = Some((round, u64::MAX));
-            colours[next] = hash((colours[next], "singled out"));
+            colours[next] = fingerprint((colours[next], "singled out"));
         }
         keys.into_iter().map(Option::unwrap_or_default).collect()
     }
@@ -42,10 +42,11 @@ impl Graph {
         loop {
             let mut around = vec![0u64; colours.len()];
             for edge in &self.edges {
-                let seen = hash((colours[edge.to], edge.planned.0.to_bits(), edge.raw.0.to_bits(), edge.redirects));
+                let seen =
+                    fingerprint((colours[edge.to], edge.planned.0.to_bits(), edge.raw.0.to_bits(), edge.redirects));
                 around[edge.from] = around[edge.from].wrapping_add(seen);
             }
-            colours.iter_mut().zip(around).for_each(|(colour, around)| *colour = hash((*colour, around)));
+            colours.iter_mut().zip(around).for_each(|(colour, around)| *colour = fingerprint((*colour, around)));
             let now = colours.iter().unique().count();
             if now <= distinct {
                 return;
@@ -55,7 +56,8 @@ impl Graph {
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
+/// A hash that is the same in every run.
+pub fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -12,6 +12,7 @@ use busbw_model::{
 };
 
 use canonical::ShapeKey;
+pub use canonical::fingerprint;
 
 pub type NodeId = usize;
 /// Edges come in pairs, so `id ^ 1` is the opposite direction.

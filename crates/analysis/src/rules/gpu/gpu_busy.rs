@@ -9,12 +9,12 @@ use itertools::Itertools;
 
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule},
-    rules::gpu_names,
+    rules::{gpu_names, situation::takes_part},
 };
 
 pub static RULE: Rule = Rule {
     id: "gpu-busy",
-    summary: "Another process was using a GPU that was measured",
+    summary: "another process was using a GPU that was measured",
     explanation: "Two processes take turns on a GPU, and a collective waits whenever any of its ranks has lost its turn, so \
         the result is low and unsteady. A display server, or a process that only holds memory, does no harm.",
     remedy: "Measure again once the other process has ended, or on other GPUs.",
@@ -38,8 +38,7 @@ fn check(evidence: &Evidence, machine: &Machine, ranks: &[&Rank]) -> Outcome {
         !is_benchmark && ranks.iter().all(|rank| rank.pid != Some(process.pid))
     };
     let is_disturbed = |gpu: &&Gpu| {
-        let was_measured = ranks.is_empty() || ranks.iter().any(|rank| rank.index == gpu.index);
-        was_measured
+        takes_part(ranks, gpu)
             && gpu.state.utilization_percent.value() >= Some(10)
             && gpu.state.processes.get().is_some_and(|all| all.iter().any(is_other))
     };

@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "gpu-count-mismatch",
-    summary: "There are fewer GPUs than the job asks for, than the bus shows, or than like hosts have",
+    summary: "there are fewer GPUs than the job asks for, than the bus shows, or than like hosts have",
     explanation: "nccl-tests gives each process `-t` times `-g` GPUs, counted up from its local rank, so all of them must \
         be visible. A GPU that is on the bus but not in the driver's list failed to start, unless a container or a \
         virtual machine has it.",

@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "gpu-off-bus",
-    summary: "A GPU has dropped off the PCIe bus, or the driver cannot start it",
+    summary: "a GPU has dropped off the PCIe bus, or the driver cannot start it",
     explanation: "The GPU no longer answers (Xid 79), so every collective that includes it hangs, and nvidia-smi may fail \
         for the others too. The cause is nearly always physical: power, the link or heat. PCIe errors just before it \
         point to the link; a loss under load without them points to power.",

@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "gpu-throttled",
-    summary: "A GPU's clocks are held down by heat, by the power supply or by a setting",
+    summary: "a GPU's clocks are held down by heat, by the power supply or by a setting",
     explanation: "NCCL's kernels run on the GPU, and every rank waits for the slowest. A hardware slowdown cuts the clocks \
         to half or less. Reaching the power cap under load, and low clocks when idle, are normal.",
     remedy: "For heat, check fans, airflow and the spacing of the cards. For the power brake, check the power supplies and \

@@ -14,7 +14,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "gpu-xid",
-    summary: "A GPU or an NVSwitch has logged a hardware error",
+    summary: "a GPU or an NVSwitch has logged a hardware error",
     explanation: "NVIDIA's driver logs each error with an Xid number, or an SXid for a switch. Memory, firmware and NVLink \
         errors stall or end collectives. Xids 13, 31 and 43 come from a program's own bug, and get a note. Xids 45 and \
         154 only follow another, so the first one logged is the one to act on. AMD's resets and uncorrected errors count \

@@ -10,7 +10,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "mixed-gpus",
-    summary: "A job, or a host, has GPUs of different models",
+    summary: "a job, or a host, has GPUs of different models",
     explanation: "A collective runs at the pace of its slowest GPU and link. NVIDIA's driver offers no PCIe P2P between \
         different chips, and older NCCL releases give up the LL128 protocol between architectures. A second model that \
         only drives a display does no harm while it stays out of the job.",

@@ -2,7 +2,6 @@
 
 use busbw_model::{
     Machine, NcclEvent, Source,
-    catalog::LinkLayout,
     machine::{FabricManager, FabricState, Gpu, GpuArch, HostEvent},
 };
 use itertools::Itertools;
@@ -10,6 +9,7 @@ use itertools::Itertools;
 use super::ports;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule},
+    routes::GpuLinks,
     rules::{gpu_names, peers},
 };
 
@@ -34,11 +34,8 @@ fn check(machine: &Machine) -> Outcome {
     });
     let service = service.last().map(|&(state, repeats)| (state, &repeats.first));
     let not_ready = machine.nccl.events.first(NcclEvent::SystemNotReady);
-    let is_on_switch_board = |gpu: &Gpu| {
-        ports::layout(gpu) == Some(LinkLayout::Board)
-            && gpu.known_arch() >= Some(GpuArch::Sm(80))
-            && !peers::is_amd(gpu)
-    };
+    let is_on_switch_board =
+        |gpu: &Gpu| GpuLinks::is_on_board(gpu) && gpu.known_arch() >= Some(GpuArch::Sm(80)) && !peers::is_amd(gpu);
     let has_switches = machine.gpus.len() > 4 && machine.gpus.iter().any(is_on_switch_board);
     // A guest's switches may be managed by its host.
     let is_needed = not_ready.is_some()

@@ -16,7 +16,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "nvlink-down",
-    summary: "A GPU has fewer working NVLinks than its model or its peers",
+    summary: "a GPU has fewer working NVLinks than its model or its peers",
     explanation: "Collectives run at the pace of the GPU with the fewest links. A card that takes a bridge is healthy \
         with none, but not with some of its links. Some models never use all their ports, such as the H100 NVL with 12 \
         of 18, a sleeping link is no fault, and a part of a board without a switch shows only its own links.",

@@ -11,7 +11,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "nvlink-errors",
-    summary: "An NVLink gathers CRC, replay or recovery errors",
+    summary: "an NVLink gathers CRC, replay or recovery errors",
     explanation: "The receiving end counts CRC errors and the sending end replays; a recovery stops the link to train it \
         again. The limits are those of NVIDIA's DCGM: any new replay or recovery fails, CRC errors fail from 100 a \
         second, and so does a bit error rate above 1e-12. Small counts that do not grow are left from link training.",

@@ -8,7 +8,7 @@ use busbw_model::{
 
 use crate::{
     doctor::Fix,
-    routes::gpu_number,
+    routes::{GpuLinks, gpu_number},
     rules::{gpu_names, peers},
 };
 
@@ -27,18 +27,14 @@ pub fn nvlink_ports(machine: &Machine) -> impl Iterator<Item = Port<'_>> + Clone
     machine.gpus.iter().filter(|gpu| !peers::is_amd(gpu)).flat_map(ports)
 }
 
-pub fn layout(gpu: &Gpu) -> Option<LinkLayout> {
-    Some(gpu.spec()?.links?.layout)
-}
-
 /// Whether NVLink is there, or may be.
 pub fn may_have_nvlink(machine: &Machine) -> bool {
-    machine.gpus.len() > 1 && machine.gpus.iter().any(|gpu| !peers::is_amd(gpu) && layout(gpu).is_some())
+    machine.gpus.len() > 1 && machine.gpus.iter().any(|gpu| !peers::is_amd(gpu) && GpuLinks::layout(gpu).is_some())
 }
 
 /// What to do about a bad link, which depends on whether anyone can touch it.
 pub fn physical_fix(gpu: &Gpu) -> Fix {
-    match layout(gpu) {
+    match GpuLinks::layout(gpu) {
         Some(LinkLayout::Bridge) => {
             Fix::new("power off and reseat every bridge; all the connectors of a pair of cards need one")
         }

@@ -10,12 +10,13 @@ use itertools::Itertools;
 use super::ports;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule},
+    routes::GpuLinks,
     rules::{gpu_names, peers},
 };
 
 pub static RULE: Rule = Rule {
     id: "xgmi-absent",
-    summary: "An AMD Instinct GPU is in no xGMI hive",
+    summary: "an AMD Instinct GPU is in no xGMI hive",
     explanation: "Without Infinity Fabric links, traffic between the GPUs crosses PCIe at a fraction of the speed. Modules \
         on a baseboard always have them. PCIe cards need a bridge, which joins two or four, so two hives in one server \
         are normal and a server with no bridges at all was built so.",
@@ -26,7 +27,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn check(machine: &Machine) -> Outcome {
-    let may_link = |gpu: &&Gpu| peers::is_amd(gpu) && (ports::layout(gpu).is_some() || gpu.model().is_none());
+    let may_link = |gpu: &&Gpu| peers::is_amd(gpu) && (GpuLinks::layout(gpu).is_some() || gpu.model().is_none());
     let gpus = machine.gpus.iter().filter(may_link).collect_vec();
     let told = gpus.iter().filter_map(|gpu| Some((*gpu, membership(machine, gpu)?))).collect_vec();
     let (alone, sources): (Vec<_>, Vec<_>) =
@@ -38,14 +39,14 @@ fn check(machine: &Machine) -> Outcome {
         Some(first) => {
             let message =
                 format!("xGMI is absent on {}, so traffic goes over PCIe", gpu_names::gpus(machine, alone.clone()));
-            let finding = match ports::layout(first) {
+            let finding = match GpuLinks::layout(first) {
                 Some(LinkLayout::Board) => Finding::error(message),
                 _ if alone.len() < told.len() => Finding::warning(message).because("The other cards are bridged."),
                 _ => Finding::note(message)
                     .confidence(Confidence::Likely)
                     .because("That is normal for cards without an Infinity Fabric bridge."),
             };
-            let fix = if ports::layout(first) == Some(LinkLayout::Board) {
+            let fix = if GpuLinks::is_on_board(first) {
                 ports::physical_fix(first)
             } else {
                 Fix::new("if the cards have a bridge, power off and reseat it")

@@ -2,7 +2,6 @@
 
 use busbw_model::{
     Bandwidth, Machine,
-    catalog::LinkLayout,
     machine::{DeviceRef, Gpu, GpuArch, GpuPortState, HostEvent},
 };
 use itertools::Itertools;
@@ -16,7 +15,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "xgmi-degraded",
-    summary: "An xGMI link is down, narrower or slower than its siblings, or gathers errors",
+    summary: "an xGMI link is down, narrower or slower than its siblings, or gathers errors",
     explanation: "An MI300 board is a full mesh with one link for each pair, so one bad link slows every collective that \
         includes both its GPUs. Links are compared with each other. On MI250 boards, pairs rightly have four links, \
         two, one or none.",
@@ -61,8 +60,7 @@ fn down(machine: &Machine, gpus: &[&Gpu]) -> Option<Finding> {
 }
 
 fn gap_in_mesh(machine: &Machine) -> Option<Finding> {
-    let is_meshed =
-        |gpu: &Gpu| ports::layout(gpu) == Some(LinkLayout::Board) && gpu.known_arch() >= Some(GpuArch::Gfx(0x940));
+    let is_meshed = |gpu: &Gpu| GpuLinks::is_on_board(gpu) && gpu.known_arch() >= Some(GpuArch::Gfx(0x940));
     let links = GpuLinks::of(machine);
     let is_gap = |&(a, b): &(usize, usize)| {
         links.between(a, b) == 0 && is_meshed(&machine.gpus[a]) && is_meshed(&machine.gpus[b])

@@ -5,8 +5,10 @@ use itertools::Itertools;
 
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
-    routes,
-    rules::situation::{NEEDS_LOG, Span, has_failed, listing, span},
+    rules::{
+        gpu_names,
+        situation::{NEEDS_LOG, Span, has_failed, span},
+    },
 };
 
 pub static RULE: Rule = Rule {
@@ -62,9 +64,9 @@ fn one_core(evidence: &Evidence, bound: &[Bound<'_>]) -> Option<Finding> {
 
 fn far(bound: &[Bound<'_>]) -> Option<Finding> {
     let far = bound.iter().filter(|(_, (cpus, _))| cpus.0.is_empty()).collect_vec();
-    let gpus = listing(far.iter().map(|(gpu, _)| gpu));
+    let gpus = gpu_names::numbered(&far.iter().map(|&&(gpu, _)| gpu).collect_vec());
     let (_, (_, source)) = far.first()?;
-    let finding = Finding::warning(format!("no CPU that the job may use is local to GPU {gpus}"));
+    let finding = Finding::warning(format!("no CPU that the job may use is local to {gpus}"));
     Some(finding.confidence(Confidence::Likely).evidence([*source]))
 }
 
@@ -78,8 +80,9 @@ fn confined(host: &Machine, allowed: &CpuSet) -> Option<Finding> {
         .gpus
         .iter()
         .filter(|gpu| gpu.local_cpus.get().is_some_and(|local| !local.0.is_empty() && local.0.is_disjoint(&allowed.0)));
-    let gpus = listing(far.map(|gpu| routes::gpu_number(host, gpu)));
-    (!gpus.is_empty()).then(|| Finding::note(format!("none of the allowed CPUs, {allowed}, is local to GPU {gpus}")))
+    let far = far.collect_vec();
+    let gpus = gpu_names::gpus(host, far.iter().copied());
+    (!far.is_empty()).then(|| Finding::note(format!("none of the allowed CPUs, {allowed}, is local to {gpus}")))
 }
 
 fn with_fix(finding: Finding) -> Finding {

@@ -8,8 +8,12 @@ use itertools::{Itertools, iproduct};
 
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
+    predict::PathType,
     routes::{self, GpuLinks},
-    rules::situation::{Span, span},
+    rules::{
+        peers,
+        situation::{Span, span},
+    },
 };
 
 pub static RULE: Rule = Rule {
@@ -65,9 +69,8 @@ fn check(context: &Context<'_>) -> Outcome {
 /// Boards with NVSwitch are built with a NIC beside each GPU, except those whose GPUs hang off Grace.
 fn hidden_switches(evidence: &Evidence, host: &Machine) -> Option<Finding> {
     let nics = host.nics.iter().filter(|nic| nic.is_rdma() && !nic.manages_switches).collect_vec();
-    let is_on_grace =
-        host.gpus.iter().any(|gpu| gpu.c2c.is_known() || gpu.spec().is_some_and(|spec| spec.pcie.is_none()));
-    let has_nvswitch = host.gpus.len() >= 8 && GpuLinks::of(host).to_switch(0) > 0 && !is_on_grace;
+
+    let has_nvswitch = host.gpus.len() >= 8 && GpuLinks::of(host).to_switch(0) > 0 && !peers::is_on_grace(host);
     let mut labels = iproduct!(host.gpus.iter(), &nics)
         .map(|(gpu, nic)| routes::pcie_label(host, Device::Gpu(gpu), Device::Nic(nic)));
     if !has_nvswitch || nics.len() < FEWEST_COMPUTE_NICS || !labels.all(|label| label >= Some(PathLabel::Phb)) {
@@ -75,7 +78,7 @@ fn hidden_switches(evidence: &Evidence, host: &Machine) -> Option<Finding> {
     }
     let seen = evidence.hosts.iter().find_map(|host| host.nccl.gpu_direct.with_source());
     let is_overridden =
-        matches!(evidence.variables(host).get("NCCL_NET_GDR_LEVEL"), Some("SYS" | "PHB" | "3" | "4" | "5"));
+        evidence.variables(host).get("NCCL_NET_GDR_LEVEL").and_then(PathType::from_level) >= Some(PathType::Phb);
     // Providers' images set NCCL_TOPO_FILE, so a layout alone does not show that it is missing.
     let lacks_file =
         span(evidence) == Span::Nodes || span(evidence) != Span::OneNode && !evidence.variables(host).is_empty();

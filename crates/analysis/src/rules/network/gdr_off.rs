@@ -2,7 +2,6 @@
 
 use busbw_model::{
     Evidence, Fact, Machine, NcclEvent, Source, Variables,
-    catalog::LinkLayout,
     job::Network,
     machine::{Device, GpuVendor, PathLabel},
 };
@@ -11,8 +10,12 @@ use itertools::iproduct;
 use super::ports::rdma_ports;
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
-    routes,
-    rules::situation::{FULL_LOG, NEEDS_LOG, Span, name_of, span, with_unnamed},
+    predict::PathType,
+    routes::{self, GpuLinks},
+    rules::{
+        peers,
+        situation::{FULL_LOG, NEEDS_LOG, Span, name_of, span, with_unnamed},
+    },
 };
 
 pub static RULE: Rule = Rule {
@@ -83,7 +86,7 @@ fn has_peer_memory(host: &Machine) -> bool {
 }
 
 fn is_turned_off(variables: &Variables) -> bool {
-    matches!(variables.get(LEVEL), Some("0" | "LOC"))
+    variables.get(LEVEL).and_then(PathType::from_level) == Some(PathType::Loc)
 }
 
 fn explain(evidence: &Evidence, host: &Machine, variables: &Variables, working: Option<&Machine>) -> Finding {
@@ -104,8 +107,7 @@ fn explain(evidence: &Evidence, host: &Machine, variables: &Variables, working: 
             .undo("set it again");
         repaired(off(in_use, &format!("{LEVEL} forbids it")).evidence(variables.source(LEVEL)).fix(fix))
     } else if is_near == Some(false) || is_near.is_none() && too_far.is_some() && missing_support(host).is_none() {
-        let is_board = gpus()
-            .any(|gpu| gpu.spec().and_then(|spec| spec.links).is_some_and(|links| links.layout == LinkLayout::Board));
+        let is_board = gpus().any(GpuLinks::is_on_board);
         far_apart(
             off(
                 if is_board && is_near.is_none() { Severity::Warning } else { Severity::Note },
@@ -134,11 +136,9 @@ fn explain(evidence: &Evidence, host: &Machine, variables: &Variables, working: 
 
 /// Whether some NIC shares a switch with some GPU; `None` if the layout is unknown.
 fn has_near_nic(host: &Machine) -> Option<bool> {
-    let is_on_grace =
-        host.gpus.iter().any(|gpu| gpu.c2c.is_known() || gpu.spec().is_some_and(|spec| spec.pcie.is_none()));
     let labels = iproduct!(host.gpus.iter(), rdma_ports(host))
         .filter_map(|(gpu, nic)| routes::pcie_label(host, Device::Gpu(gpu), Device::Nic(nic)));
-    labels.min().map(|nearest| nearest <= PathLabel::Pxb || is_on_grace)
+    labels.min().map(|nearest| nearest <= PathLabel::Pxb || peers::is_on_grace(host))
 }
 
 fn far_apart(finding: Finding) -> Finding {
@@ -159,7 +159,7 @@ fn unexplained(host: &Machine) -> Finding {
 }
 
 fn without_module(finding: Finding, host: &Machine) -> Finding {
-    let fix = if host.gpus.iter().any(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd)) {
+    let fix = if host.gpus.iter().any(peers::is_amd) {
         Fix::new("install the NIC vendor's RDMA driver with peer-memory support, or set NCCL_DMABUF_ENABLE=1")
             .undo("unset NCCL_DMABUF_ENABLE")
     } else {

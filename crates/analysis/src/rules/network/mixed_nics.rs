@@ -32,7 +32,8 @@ fn check(context: &Context<'_>) -> Outcome {
         let (main, odd) = split(&used);
         let names = listing(odd.iter().map(|nic| &nic.name));
         let mixture = format!("NCCL may use {names} together with NICs of another type or speed");
-        let types_differ = odd.iter().any(|nic| nic.link_layer.value() != main[0].link_layer.value());
+        let types_differ =
+            main.first().is_some_and(|main| odd.iter().any(|nic| nic.link_layer.value() != main.link_layer.value()));
         let finding = match (host.nccl.events.first(NcclEvent::LinkTypesDiffer), unreachable) {
             (Some(line), _) => {
                 Finding::error("an InfiniBand port was paired with a RoCE port").evidence([line]).breaks()

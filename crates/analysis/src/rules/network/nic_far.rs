@@ -10,7 +10,10 @@ use super::ports::{rdma_ports, used_ports};
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule},
     routes::{self, GpuLinks},
-    rules::situation::{Span, has_failed, listing, span},
+    rules::{
+        gpu_names,
+        situation::{Span, has_failed, span, takes_part},
+    },
 };
 
 pub static RULE: Rule = Rule {
@@ -39,17 +42,11 @@ fn check(context: &Context<'_>) -> Outcome {
             .iter()
             .filter(|rank| rank.host == host.name)
             .collect_vec();
-        let takes_part = |gpu: &&Gpu| {
-            ranks.is_empty()
-                || ranks.iter().any(|rank| {
-                    rank.index.is_some() && rank.index == gpu.index
-                        || rank.bus_id.is_some() && rank.bus_id == gpu.bus_id
-                })
-        };
+
         let Some(distances) = host
             .gpus
             .iter()
-            .filter(takes_part)
+            .filter(|gpu| takes_part(&ranks, gpu))
             .map(|gpu| Some((gpu, nearest(host, gpu, &used)?)))
             .collect::<Option<Vec<_>>>()
         else {
@@ -68,10 +65,8 @@ fn nearest(host: &Machine, gpu: &Gpu, nics: &[&Nic]) -> Option<PathLabel> {
 }
 
 fn finding(host: &Machine, far: &[&Gpu], is_costly: bool) -> Finding {
-    let message = format!(
-        "every NIC in use is on another NUMA node than GPU {}",
-        listing(far.iter().map(|gpu| routes::gpu_number(host, gpu)))
-    );
+    let message =
+        format!("every NIC in use is on another NUMA node than {}", gpu_names::gpus(host, far.iter().copied()));
     let is_near =
         |nic: &&Nic| nic.is_usable() && nearest(host, far[0], &[nic]).is_some_and(|label| label < PathLabel::Sys);
     let fix = match rdma_ports(host).find(is_near) {

@@ -1,21 +1,17 @@
 //! A job whose GPUs talk across CPU sockets or NUMA nodes.
 
-use busbw_model::{
-    Machine,
-    job::Rank,
-    machine::{Gpu, PathLabel},
-};
+use busbw_model::{Machine, job::Rank, machine::PathLabel};
 use itertools::Itertools;
 
 use crate::{
     doctor::{Finding, Fix, Outcome, Rule},
     routes::GpuLinks,
-    rules::{gpu_names, peers},
+    rules::{gpu_names, peers, situation::takes_part},
 };
 
 pub static RULE: Rule = Rule {
     id: "cross-socket",
-    summary: "Traffic between the job's GPUs crosses sockets or NUMA nodes",
+    summary: "traffic between the job's GPUs crosses sockets or NUMA nodes",
     explanation: "A ring over GPUs on two NUMA nodes crosses the link between them twice, and that link is shared with \
         all other memory traffic. It is how the machine was built, and a job on all its GPUs cannot avoid it. One \
         socket shows several nodes in AMD's NPS2 and NPS4 and Intel's SNC modes, where crossing costs less.",
@@ -25,12 +21,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn check(machine: &Machine, ranks: &[&Rank]) -> Outcome {
-    let is_in_job = |gpu: &Gpu| {
-        ranks.is_empty()
-            || ranks.iter().any(|rank| {
-                gpu.index.is_some() && rank.index == gpu.index || gpu.bus_id.is_some() && rank.bus_id == gpu.bus_id
-            })
-    };
+    let is_in_job = |gpu| takes_part(ranks, gpu);
     let pairs = peers::pairs(machine).into_iter().filter(|pair| pair.gpus.into_iter().all(is_in_job)).collect_vec();
     let crossing = pairs.iter().filter(|pair| pair.label == Some(PathLabel::Sys)).collect_vec();
     match crossing.first() {

@@ -6,12 +6,12 @@ use itertools::Itertools;
 use crate::{
     doctor::{Finding, Fix, Outcome, Rule},
     routes::GpuLinks,
-    rules::{gpu_names, peers},
+    rules::gpu_names,
 };
 
 pub static RULE: Rule = Rule {
     id: "forwarded-path",
-    summary: "Some GPUs have no link to each other, so a third relays their traffic",
+    summary: "some GPUs have no link to each other, so a third relays their traffic",
     explanation: "On boards without a switch, such as the cube mesh of P100 and V100 or MI250 nodes, some pairs rightly \
         lack a direct link. Rings avoid those pairs, so all-reduce is not slowed; all-to-all, sends and badly chosen \
         subsets are.",
@@ -31,7 +31,7 @@ fn check(machine: &Machine) -> Outcome {
     let relayed = (0..count).tuple_combinations().filter(has_relay).collect_vec();
     Outcome::of(relayed.first().map(|&(a, b)| {
         let example = [&machine.gpus[a], &machine.gpus[b]];
-        let kind = if peers::is_amd(example[0]) { "xGMI" } else { "NVLink" };
+        let kind = GpuLinks::technology(example[0]);
         let names = gpu_names::gpus(machine, example);
         Finding::note(format!(
             "{} pairs, such as {names}, have no {kind} between them and go through a third GPU",

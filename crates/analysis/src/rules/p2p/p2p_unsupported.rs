@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "p2p-unsupported",
-    summary: "The driver offers no P2P, so traffic between GPUs goes through host memory",
+    summary: "the driver offers no P2P, so traffic between GPUs goes through host memory",
     explanation: "Without P2P, NCCL stages every transfer in shared memory, which is slower but correct. That is the \
         healthy state of GeForce cards from the RTX 20 series on, of unlike chips, of many virtual machines, and of \
         GPUs on two sockets of older Intel CPUs. No firmware setting or NCCL variable overrides the driver.",

@@ -12,7 +12,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "slow-pair",
-    summary: "Copies of one pair or one GPU are slower than its path explains",
+    summary: "copies of one pair or one GPU are slower than its path explains",
     explanation: "Pairs that are joined alike should copy alike, and a copy to host memory should reach about 80% of \
         its link. A GPU that is slow to all others has a fault on its own way to the CPU; a single slow pair has one \
         between the two. Pairs with unlike paths, models or P2P are not compared.",

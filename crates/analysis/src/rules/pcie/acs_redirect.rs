@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::wires;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule, Severity},
-    routes::pcie_route,
+    routes::{lets_ats_through, pcie_route},
     rules::{
         gpu_names,
         p2p::copies::{self, PairRate},
@@ -33,8 +33,6 @@ pub static RULE: Rule = Rule {
 };
 
 const SHOW_ACS: &str = "sudo lspci -vvv | busbw -";
-/// With Direct Translated P2P, a NIC that uses ATS is not redirected.
-const DIRECT_TRANSLATED: u16 = 0x40;
 
 /// The ports that peer traffic crosses.
 #[derive(Default)]
@@ -100,11 +98,7 @@ fn crossed<'a>(machine: &'a Machine, may_use_p2p: fn(&GpuPair<'a>) -> bool) -> C
             continue;
         };
         let ports = route.up.iter().chain(&route.down).filter_map(|hop| hop.port);
-        let uses_ats = route
-            .down
-            .last()
-            .and_then(|hop| hop.port?.registers.acs.value())
-            .is_some_and(|acs| acs.0 & DIRECT_TRANSLATED != 0);
+        let uses_ats = route.down.last().and_then(|hop| hop.port?.registers.acs.value()).is_some_and(lets_ats_through);
         crossed.in_switches.extend(ports.filter(|_| !uses_ats));
     }
     let has_parent =

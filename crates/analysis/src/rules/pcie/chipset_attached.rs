@@ -14,7 +14,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "chipset-attached",
-    summary: "A GPU or a fast NIC hangs off the chipset, not the CPU",
+    summary: "a GPU or a fast NIC hangs off the chipset, not the CPU",
     explanation: "Everything behind the chipset shares one narrow uplink with the disks, USB and the board's own \
         network ports. The card's own link can look healthy while that uplink halves its bandwidth or worse, and \
         `nvidia-smi topo -m` shows PHB either way.",

@@ -12,7 +12,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "iommu-translation",
-    summary: "The IOMMU translates or faults DMA between devices",
+    summary: "the IOMMU translates or faults DMA between devices",
     explanation: "On bare-metal x86, NVIDIA does not support PCIe P2P through a translating IOMMU: transfers hang, or \
         corrupt data in silence. AMD asks for pass-through with Instinct GPUs, but for the default remapping with \
         Radeon cards. RCCL's warning about `iommu=pt` is false where the kernel was built with pass-through as its \

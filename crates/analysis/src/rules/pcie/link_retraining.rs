@@ -11,7 +11,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "link-retraining",
-    summary: "A PCIe link keeps dropping into recovery",
+    summary: "a PCIe link keeps dropping into recovery",
     explanation: "A link retrains when the same packet has failed four times (a replay rollover) or the receiver loses \
         its lock, and carries nothing meanwhile. Every change of speed retrains it too, so an idle GPU's count of \
         recoveries grows without any fault; only growth under steady load counts.",

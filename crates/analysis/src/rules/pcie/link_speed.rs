@@ -11,7 +11,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "link-speed",
-    summary: "A busy PCIe link above a GPU or a fast NIC is of a lower generation than it could be",
+    summary: "a busy PCIe link above a GPU or a fast NIC is of a lower generation than it could be",
     explanation: "Each generation doubles a link's bandwidth. An idle GPU drops its link to Gen1 to save power, so a \
         GPU's speed is judged only under load. A busy link that is slower than both its ends fell back for a poor \
         signal, or is capped by the firmware, which its port's target speed shows. A board that is older than all its \

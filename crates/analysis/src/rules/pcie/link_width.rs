@@ -14,7 +14,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "link-width",
-    summary: "A PCIe link above a GPU or a fast NIC has fewer lanes than it could",
+    summary: "a PCIe link above a GPU or a fast NIC has fewer lanes than it could",
     explanation: "Bandwidth is in proportion to lanes, and a ring runs at the pace of its narrowest link. A link that \
         trained below what both its ends can do has a bad contact. One that is as wide as its port allows sits in a \
         lesser slot. A board that gives every card eight lanes was built so, and gets a note. `nvidia-smi topo -m` and \

@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "pcie-atomics",
-    summary: "The PCIe path of an AMD GPU lacks atomic operations",
+    summary: "the PCIe path of an AMD GPU lacks atomic operations",
     explanation: "ROCm signals between GPU and CPU with PCIe atomics. They need a root port that completes them and \
         switches that route them, which most chipsets and many virtual machines do not. The driver then skips the GPU, \
         or RCCL's kernels fail to launch. Vega and Instinct GPUs work without them.",

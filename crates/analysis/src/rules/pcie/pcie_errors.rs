@@ -17,7 +17,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "pcie-errors",
-    summary: "A PCIe link above a GPU or a fast NIC gathers errors at a harmful rate",
+    summary: "a PCIe link above a GPU or a fast NIC gathers errors at a harmful rate",
     explanation: "A damaged packet is sent again, which costs time, and a link that gets worse ends by dropping its \
         device. The receiver counts bad packets and the sender counts replays, so the counters tell the direction: \
         errors both ways point to the medium. A few errors since boot are normal. The limit is NVIDIA's, a bit error \

@@ -11,7 +11,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "shared-uplink",
-    summary: "Devices under one PCIe switch need more than its uplink carries",
+    summary: "devices under one PCIe switch need more than its uplink carries",
     explanation: "A switch does not widen its own uplink. With P2P, GPUs under it talk without the uplink. Without \
         P2P every transfer goes up to host memory and down again, so k GPUs get about 1/k of the uplink each, and a \
         pair on one switch (PIX) is slower than a pair on two. NICs under a switch with no GPU always cross it.",

@@ -13,7 +13,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "small-bar",
-    summary: "A GPU's BAR is unassigned, or too small for the P2P method in use",
+    summary: "a GPU's BAR is unassigned, or too small for the P2P method in use",
     explanation: "A peer reaches a GPU's memory through its BAR. AMD's PCIe P2P, and the community driver that gives \
         GeForce cards P2P, need a BAR that spans all of that memory. NVIDIA's own method works with 256 MiB, and \
         NVLink and xGMI need no BAR. A BAR's size inside a virtual machine says nothing about the card.",

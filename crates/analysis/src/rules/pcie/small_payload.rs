@@ -11,7 +11,7 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "small-payload",
-    summary: "A GPU's or NIC's maximum payload or read request is needlessly small",
+    summary: "a GPU's or NIC's maximum payload or read request is needlessly small",
     explanation: "Each packet carries about 24 bytes of overhead, so 128-byte payloads use 84% of a link and 256-byte \
         ones 91%. Read requests of 128 bytes also leave too little in flight for a fast NIC. A payload that some port \
         on the path cannot exceed is no fault.",

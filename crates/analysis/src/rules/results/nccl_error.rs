@@ -25,12 +25,7 @@ const OF_A_PEER: &str =
     "read the log of the rank that failed first; if it ends without an error, look for the OOM killer in dmesg";
 
 /// Errors that have no rule of their own, the most telling first.
-const ADVICE: [(NcclEvent, &str, &str); 6] = [
-    (
-        NcclEvent::NoGpuVisible,
-        "the job sees no GPU",
-        "check CUDA_VISIBLE_DEVICES, the container's --gpus and the scheduler's allocation",
-    ),
+const ADVICE: [(NcclEvent, &str, &str); 5] = [
     (
         NcclEvent::NoTransport,
         "two ranks can use neither P2P, shared memory nor a network",

@@ -3,7 +3,7 @@
 use busbw_model::{Bytes, measurement::Row};
 use itertools::Itertools;
 
-use super::runs::{Run, best, runs};
+use super::runs::{Run, best, runs, settings};
 use crate::doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity};
 
 pub static RULE: Rule = Rule {
@@ -26,11 +26,7 @@ const POOR: f64 = 0.6;
 fn check<'a>(context: &'a Context<'a>) -> Outcome {
     let runs = runs(context);
     let by_kind = runs.iter().filter(|run| run.measured.rank_count.is_some()).into_group_map_by(|run| {
-        (
-            run.measured.collective,
-            run.measured.ranks.first().map(|rank| &rank.gpu_name),
-            run.measured.variables.iter().map(|(name, value, _)| (name, value)).collect_vec(),
-        )
+        (run.measured.collective, run.measured.ranks.first().map(|rank| &rank.gpu_name), settings(run.measured))
     });
     let steps = by_kind.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).flat_map(|(_, runs)| {
         // The best run of each size speaks for it: a slow one among equals is no matter of scale.

@@ -14,7 +14,7 @@ use crate::{
     rules::situation::listing,
 };
 
-pub const NEEDS_TABLE: &str = "a benchmark: busbw --measure, or all_reduce_perf -b 8 -e 8G -f 2";
+const NEEDS_TABLE: &str = "a benchmark: busbw --measure, or all_reduce_perf -b 8 -e 8G -f 2";
 
 /// A run in which data moved between GPUs.
 pub struct Run<'a> {
@@ -45,8 +45,8 @@ pub fn runs<'a>(context: &'a Context<'a>) -> Vec<Run<'a>> {
             .map(|rank| (rank.device, rank.index, &rank.gpu_name))
             .collect_vec();
         let hosts = measured.hosts().into_iter().filter(|host| described.contains(host)).collect_vec();
-        let variables = measured.variables.iter().map(|(name, value, _)| (name, value)).collect_vec();
-        let key = (gpus, hosts, variables, measured.rank_count, measured.node_count, measured.nccl_version);
+
+        let key = (gpus, hosts, settings(measured), measured.rank_count, measured.node_count, measured.nccl_version);
         Run { measured, like: first_alike.entry(key).or_insert(measured), context }
     };
     evidence.measurements.iter().filter(moved_data).map(run).collect()
@@ -90,6 +90,11 @@ impl Run<'_> {
     pub fn shares_a_gpu(&self) -> bool {
         !self.measured.ranks.iter().filter_map(|rank| Some((rank.host.as_ref()?, rank.bus_id?))).all_unique()
     }
+}
+
+/// A run's variables without their sources, by which runs with equal settings are found.
+pub fn settings(run: &Measurement) -> Vec<(&str, &str)> {
+    run.variables.iter().map(|(name, value, _)| (name, value)).collect()
 }
 
 /// The better of a row's two placements: a fault slows both, and a disturbance only one.

@@ -3,7 +3,7 @@
 use busbw_model::{Bytes, measurement::Row};
 use itertools::Itertools;
 
-use super::runs::{Run, each_run, runs};
+use super::runs::{Run, each_run, runs, settings};
 use crate::doctor::{Confidence, Context, Finding, Fix, Outcome, Rule};
 
 pub static RULE: Rule = Rule {
@@ -63,9 +63,9 @@ fn between_runs(runs: &[Run<'_>]) -> Option<Finding> {
         let measured = run.measured;
         let size = measured.largest().map(|row| row.size).filter(|&size| size >= SMALLEST_JUDGED)?;
         let gpus = measured.ranks.iter().map(|rank| (&rank.host, rank.bus_id, rank.device)).collect_vec();
-        let variables = measured.variables.iter().map(|(name, value, _)| (name, value)).collect_vec();
+
         Some((
-            (size, measured.collective, measured.nccl_version, gpus, variables),
+            (size, measured.collective, measured.nccl_version, gpus, settings(measured)),
             measured.rows.iter().filter(move |row| row.size == size),
         ))
     });

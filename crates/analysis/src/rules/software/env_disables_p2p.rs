@@ -1,10 +1,11 @@
 //! A variable keeps GPUs from talking to each other directly.
 
-use busbw_model::{Evidence, Machine, NcclEvent, Variables, catalog::LinkLayout, machine::P2pStatus};
+use busbw_model::{Evidence, Machine, NcclEvent, Variables, machine::P2pStatus};
 
 use super::settings::{each_environment, is_set_in_some_runs_only};
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
+    predict::PathType,
     routes::GpuLinks,
     rules::situation::{has_failed, with_unnamed},
 };
@@ -35,12 +36,11 @@ fn check(context: &Context<'_>) -> Outcome {
 fn disabled(evidence: &Evidence, host: &Machine, variables: &Variables, has_failed: bool) -> Option<Finding> {
     let hosts = || with_unnamed(evidence, host);
     let specs = || hosts().flat_map(|host| host.gpus.iter()).filter_map(|gpu| gpu.spec());
-    let has_links = hosts().any(|host| !GpuLinks::of(host).is_empty())
-        || specs().any(|spec| spec.links.is_some_and(|links| links.layout == LinkLayout::Board));
-    let name = match variables.get("NCCL_P2P_LEVEL") {
+    let has_links = hosts().any(has_links);
+    let name = match variables.get("NCCL_P2P_LEVEL").and_then(PathType::from_level) {
         _ if variables.is_on("NCCL_P2P_DISABLE") => "NCCL_P2P_DISABLE",
-        Some("LOC" | "0") => "NCCL_P2P_LEVEL",
-        Some("NVL") if specs().any(|spec| spec.links.is_none() && spec.pcie_p2p) => "NCCL_P2P_LEVEL",
+        Some(PathType::Loc) => "NCCL_P2P_LEVEL",
+        Some(PathType::Nvl) if specs().any(|spec| spec.links.is_none() && spec.pcie_p2p) => "NCCL_P2P_LEVEL",
         _ => return None,
     };
     let is_granted = hosts()
@@ -79,13 +79,13 @@ fn disabled(evidence: &Evidence, host: &Machine, variables: &Variables, has_fail
     )
 }
 
+fn has_links(host: &Machine) -> bool {
+    !GpuLinks::of(host).is_empty() || host.gpus.iter().any(GpuLinks::is_on_board)
+}
+
 fn coarse_grained(host: &Machine) -> Option<Finding> {
     let line = host.nccl.events.first(NcclEvent::FineGrainMissing)?;
-    let is_on_board = host
-        .gpus
-        .iter()
-        .any(|gpu| gpu.spec().and_then(|spec| spec.links).is_some_and(|links| links.layout == LinkLayout::Board));
-    let severity = if is_on_board || !GpuLinks::of(host).is_empty() { Severity::Note } else { Severity::Warning };
+    let severity = if has_links(host) { Severity::Note } else { Severity::Warning };
     let fix = Fix::new("set HSA_FORCE_FINE_GRAIN_PCIE=1")
         .risk("it needs a BAR that spans all of the GPU's memory")
         .undo("unset it");

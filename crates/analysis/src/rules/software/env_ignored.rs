@@ -5,6 +5,7 @@ use busbw_model::Version;
 use super::{known_variables, settings::each_environment};
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
+    predict::PathType,
     rules::situation::has_failed,
 };
 
@@ -20,7 +21,6 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-const LEVELS: [&str; 10] = ["LOC", "NVL", "NVB", "C2C", "PIX", "PXB", "P2C", "PXN", "PHB", "SYS"];
 /// Variables that went, each with the first minor release of NCCL 2 that no longer reads it.
 const REMOVED: [(&str, u32); 3] = [("NCCL_TREE_THRESHOLD", 5), ("NCCL_LL_THRESHOLD", 5), ("NCCL_IB_CUDA_SUPPORT", 4)];
 
@@ -64,7 +64,7 @@ fn unreadable(name: &str, value: &str) -> Option<Finding> {
     let is_nccl_s = name.strip_prefix("NCCL_").is_some_and(known_variables::is_known);
     let wanted = match name {
         _ if is_number || value.is_empty() || !is_nccl_s => return None,
-        "NCCL_P2P_LEVEL" | "NCCL_NET_GDR_LEVEL" if !LEVELS.contains(&value) => {
+        "NCCL_P2P_LEVEL" | "NCCL_NET_GDR_LEVEL" if PathType::from_level(value).is_none() => {
             "one of LOC, NVL, PIX, PXB, PHB and SYS, in upper case"
         }
         _ if name.ends_with("_DISABLE") || name.ends_with("_ENABLE") => "0 or 1",
