@@ -148,7 +148,12 @@ impl Processes<'_> {
                 Err("it gave wrong data".into())
             }
             Some(results) => Ok(results),
-            None => Err(format!("it ended without a result: {}", ended.last_words())),
+            None => {
+                let words = ended.last_words();
+                Err(words
+                    .strip_prefix("error: ")
+                    .map_or_else(|| format!("it ended without a result: {words}"), str::to_owned))
+            }
         }
     }
 

@@ -30,6 +30,12 @@ const GUARD_SIZES: [Bytes; 2] = [Bytes::kib(16), Bytes::mib(32)];
 
 type Run = Vec<Sample>;
 
+/// How a run of the other collectives failed.
+enum Unguarded {
+    WithDefaults(String),
+    WithSetting(String),
+}
+
 struct Search<'a, T> {
     trials: &'a mut T,
     budget: Duration,
@@ -156,7 +162,7 @@ impl<T: Trials> Search<'_, T> {
             value: value.to_owned(),
             price: knob.price,
             helped: helped.collect(),
-            hurts: harm.clone().ok().flatten(),
+            hurts: harm.as_ref().ok().copied().flatten(),
         };
         match harm {
             Ok(None) => {
@@ -167,13 +173,19 @@ impl<T: Trials> Search<'_, T> {
             }
             Ok(Some(_)) if knob.per_size => self.tuning.by_size.push(gain),
             Ok(Some(victim)) => self.reject(knob, value, format!("it slows {victim}"), false),
-            Err(failure) => self.reject(knob, value, failure, true),
+            Err(Unguarded::WithSetting(failure)) => self.reject(knob, value, failure, true),
+            Err(Unguarded::WithDefaults(failure)) => self.reject(
+                knob,
+                value,
+                format!("its effect on other collectives is unknown, as they fail even without it ({failure})"),
+                false,
+            ),
         }
         Ok(())
     }
 
     /// The first collective, among those not tuned for, that the settings slow every time.
-    fn harm_to_others(&mut self, candidate: &Settings) -> Result<Option<Target>, String> {
+    fn harm_to_others(&mut self, candidate: &Settings) -> Result<Option<Target>, Unguarded> {
         let guards = GUARDED
             .into_iter()
             .cartesian_product(GUARD_SIZES)
@@ -185,9 +197,9 @@ impl<T: Trials> Search<'_, T> {
         let mut victim = None;
         for look in 0..GUARD_LOOKS {
             if before.len() == look {
-                before.push(self.run(&Settings::new(), Some(&guards))?);
+                before.push(self.run(&Settings::new(), Some(&guards)).map_err(Unguarded::WithDefaults)?);
             }
-            after.push(self.run(candidate, Some(&guards))?);
+            after.push(self.run(candidate, Some(&guards)).map_err(Unguarded::WithSetting)?);
             // Their noise is not known, so harm counts only if no run with the setting comes near any without it.
             let is_slowed = |&at: &usize| {
                 before.iter().cartesian_product(&after).all(|(old, new)| -gain(&old[at], &new[at]) > threshold)

@@ -118,3 +118,17 @@ fn a_hang_is_survived_and_a_short_budget_is_kept() {
     assert!(tuning.rejected.iter().any(|rejection| rejection.failed && rejection.value == "16"));
     assert!(tuning.untried.contains(&"NCCL_PROTO"));
 }
+
+#[test]
+fn a_collective_that_hangs_by_itself_is_not_blamed_on_a_setting() {
+    let effect: Effect = |settings, target| {
+        (target.collective != Collective::Alltoall).then_some(if settings.contains_key("NCCL_BUFFSIZE") {
+            0.8
+        } else {
+            1.0
+        })
+    };
+    let tuning = tuned(effect, 0.003, 1, 600);
+    assert!(tuning.kept.is_empty() && tuning.rejected.iter().all(|rejection| !rejection.failed));
+    assert!(tuning.rejected.iter().any(|rejection| rejection.reason.contains("even without it")));
+}
