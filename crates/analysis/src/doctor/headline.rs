@@ -74,7 +74,7 @@ impl Headline {
 /// The run that speaks for the evidence: an all-reduce if there is one, the most ranks, the largest size, the first.
 ///
 /// One rank alone moves nothing, so its run does not count.
-pub(super) fn main_run(evidence: &Evidence) -> Option<&Measurement> {
+pub fn main_run(evidence: &Evidence) -> Option<&Measurement> {
     let weight = |run: &&Measurement| {
         let is_all_reduce = run.collective.is_none_or(|collective| collective == Collective::AllReduce);
         (is_all_reduce, run.rank_count.unwrap_or(run.ranks.len() as u32), run.largest().map(|row| row.size))

@@ -15,7 +15,7 @@ use busbw_model::{
 };
 pub use context::Context;
 pub use finding::{Confidence, Cost, Finding, Fix, Repair, Severity};
-pub use headline::{Figures, Headline};
+pub use headline::{Figures, Headline, main_run};
 use itertools::Itertools;
 
 pub use rule::{Outcome, Rule};
@@ -26,6 +26,7 @@ use crate::rules;
 
 /// With fewer checks than this able to run, silence says little.
 const FEWEST_CHECKS: usize = 3;
+const ON_ANY_GPU: &str = "sudo busbw --measure";
 
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
@@ -66,14 +67,25 @@ pub fn diagnose(evidence: &Evidence, policy: &Policy) -> Diagnosis {
     let context = Context::new(evidence);
     let (mut findings, mut passed, mut unchecked, mut ignored) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let is_among = |ids: &[String], rule: &str| ids.iter().any(|id| id == rule);
+    // Rules name NVIDIA's tool where it is the quickest, which is no help on a machine with AMD's GPUs alone.
+    let vendors = evidence.hosts.iter().flat_map(|host| host.gpus.iter()).map(Gpu::known_vendor);
+    let is_amd = vendors.dedup().eq([Some(GpuVendor::Amd)]);
+    let is_foreign = |command: &str| is_amd && command.contains("nvidia-smi");
     for rule in rules::all() {
         match (rule.check)(&context) {
             Outcome::Fired(_) if is_among(&policy.ignore, rule.id) => ignored.push(rule.id),
-            Outcome::Fired(found) => {
-                findings.extend(found.into_iter().map(|finding| Finding { rule: rule.id, ..finding }))
-            }
+            Outcome::Fired(found) => findings.extend(found.into_iter().map(|mut finding| {
+                finding.confirm.iter_mut().filter(|how| is_foreign(how)).for_each(|how| *how = ON_ANY_GPU.to_owned());
+                Finding { rule: rule.id, ..finding }
+            })),
             Outcome::Passed => passed.push(rule.id),
-            Outcome::Needs(needs) => unchecked.push(Unchecked { rule: rule.id, needs: for_vendor(needs, evidence) }),
+            Outcome::Needs(needs) => {
+                let needs = match needs.split_once(": ") {
+                    Some((what, how)) if is_foreign(how) => format!("{what}: {ON_ANY_GPU}, on that machine"),
+                    _ => needs,
+                };
+                unchecked.push(Unchecked { rule: rule.id, needs });
+            }
             Outcome::NotApplicable if is_among(&policy.require, rule.id) => {
                 unchecked.push(Unchecked { rule: rule.id, needs: "input that shows what this rule is about".into() });
             }
@@ -87,17 +99,6 @@ pub fn diagnose(evidence: &Evidence, policy: &Policy) -> Diagnosis {
     let is_thin =
         lacks_required || shows_no_gpu(evidence) || passed.len() + findings.len() + ignored.len() < FEWEST_CHECKS;
     Diagnosis { verdict: Verdict::of(&findings, is_thin), findings, passed, unchecked, ignored, headline }
-}
-
-/// Rules name NVIDIA's tool where it is the quickest, which is no help on a machine with AMD's GPUs alone.
-fn for_vendor(needs: String, evidence: &Evidence) -> String {
-    let vendors = evidence.hosts.iter().flat_map(|host| host.gpus.iter()).map(Gpu::known_vendor);
-    match needs.split_once(": ") {
-        Some((what, how)) if how.contains("nvidia-smi") && vendors.dedup().eq([Some(GpuVendor::Amd)]) => {
-            format!("{what}: sudo busbw --measure, on that machine")
-        }
-        _ => needs,
-    }
 }
 
 /// A whole PCI tree without a GPU or an RDMA port: its checks pass only because there is nothing to check.
@@ -136,5 +137,20 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nvidia_s_tool_is_never_advised_for_amd_s_gpus() {
+        let paste = "03:00.0 VGA compatible controller: Advanced Micro Devices, Inc. [AMD/ATI] Navi 31 [Radeon RX 7900 XTX]\n\
+                     06:00.0 Display controller: Advanced Micro Devices, Inc. [AMD/ATI] Arcturus GL-XL [Instinct MI100]";
+        let diagnosis = diagnose(&busbw_ingest::read_text("paste", paste), &Policy::default());
+        let mixed = diagnosis.findings.iter().find(|finding| finding.rule == "mixed-gpus").unwrap();
+        assert_eq!(mixed.confirm.as_deref(), Some(ON_ANY_GPU));
+        assert!(diagnosis.unchecked.iter().all(|check| !check.needs.contains("nvidia-smi")));
     }
 }

@@ -57,7 +57,7 @@ fn mode(host: &Machine, sockets: u32) -> Option<Finding> {
     if nodes < sockets {
         let finding = Finding::warning(format!("{sockets} sockets are interleaved into one NUMA node"))
             .confidence(Confidence::Likely);
-        return Some(finding.fix(firmware("in firmware, turn Node Interleaving off (on AMD, leave NPS0)")));
+        return Some(finding.fix(firmware("in firmware, turn Node Interleaving off (on AMD, choose NPS1 or higher)")));
     }
     let is_server =
         host.platform.cpu_name.get().is_some_and(|name| name.contains("EPYC") || name.contains("Threadripper"));

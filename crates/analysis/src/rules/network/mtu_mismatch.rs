@@ -2,6 +2,7 @@
 
 use busbw_model::{
     Evidence, Fact, NcclEvent,
+    job::Interface,
     machine::{LinkLayer, Nic},
 };
 use itertools::Itertools;
@@ -53,6 +54,7 @@ fn compare(evidence: &Evidence, mtu: fn(&Nic) -> &Fact<u32>, what: &str) -> Outc
     let ports = evidence.hosts.iter().flat_map(|host| host.nics.iter().map(move |nic| (host, nic)));
     let carrying = ports.filter(|(host, nic)| {
         nic.is_usable()
+            && !Interface::is_local_name(&nic.name)
             && nic.link_layer.value() != Some(LinkLayer::InfiniBand)
             && (nic.is_rdma() || !knows_rdma || is_bootstrap(host, nic))
     });
@@ -98,5 +100,10 @@ mod tests {
     fn equal_mtus_or_infiniband_are_fine() {
         assert!(is_calm(&RULE, &two_nodes(9000)));
         assert!(is_calm(&RULE, &(ibstat(&[(1, "Active", 200)]) + &log("n1", &[RETRIES_EXCEEDED]))));
+    }
+
+    #[test]
+    fn a_bridge_that_never_leaves_its_host_may_differ() {
+        assert!(is_calm(&RULE, &two_nodes(1500).replace("eth2", "docker0")));
     }
 }

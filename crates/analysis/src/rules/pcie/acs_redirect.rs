@@ -62,7 +62,9 @@ fn check(evidence: &Evidence, machine: &Machine) -> Outcome {
         .or_else(|| on_root_ports(machine, &redirecting(&through_cpu), trouble.as_ref()))
         .or_else(|| somewhere(machine, &unplaced, trouble.as_ref()))
         .or_else(|| {
-            trouble.filter(|_| is_blind || unplaced.is_empty() && through_cpu.iter().any(is_unseen)).map(suspected)
+            trouble
+                .filter(|_| is_blind || unplaced.is_empty() && through_cpu.iter().any(is_unseen))
+                .map(|trouble| suspected(machine, trouble))
         })
         .or_else(|| slow_in_switch(machine).filter(|_| is_blind));
     match finding {
@@ -143,6 +145,19 @@ fn on_switches(machine: &Machine, ports: &[&PciDevice], trouble: Option<&Trouble
         .any(|device| device.is_gpu() && device.driver.get().is_some_and(|it| it == "vfio-pci"));
     let message =
         format!("ACS sends peer traffic up to the CPU at {} of the switch ports that it crosses", ports.len());
+    if peers::is_on_grace(machine) {
+        let by_design = "Grace with ConnectX-8 Data Direct needs some of these bits set, so do not just clear them.";
+        let finding = match trouble {
+            Some(_) => Finding::error(message).confidence(Confidence::Possible),
+            None => Finding::note(message),
+        };
+        let finding = with_trouble(about(finding, ports), trouble).because(by_design);
+        return Some(
+            finding
+                .fix(Fix::new("compare them with what rdma-core's rdma_topo expects"))
+                .confirm("sudo rdma_topo check"),
+        );
+    }
     let addresses = ports.iter().map(|port| port.bus_id).collect_vec();
     let finding =
         Finding::new(if serves_guests { Severity::Note } else { Severity::Error }, message).repair(move |scenario| {
@@ -194,18 +209,18 @@ fn somewhere(machine: &Machine, controls: &[&Fact<AcsControl>], trouble: Option<
     Some(
         with_trouble(finding.evidence([*sources.first()?]), trouble)
             .because("The excerpt does not show whether peer traffic crosses these ports; on others, ACS does no harm.")
-            .fix(firmware_fix())
+            .fix(firmware_fix(machine))
             .confirm(SHOW_ACS),
     )
 }
 
-fn suspected(trouble: Trouble<'_>) -> Finding {
+fn suspected(machine: &Machine, trouble: Trouble<'_>) -> Finding {
     Finding::error(format!("{}, as it does when ACS redirects peer traffic", trouble.what))
         .confidence(Confidence::Possible)
         .breaks()
         .evidence([trouble.source])
         .because("ReqRedir+ or CmpltRedir+ in ACSCtl, on a bridge above a GPU, would confirm it.")
-        .fix(firmware_fix())
+        .fix(firmware_fix(machine))
         .confirm(SHOW_ACS)
 }
 
@@ -225,7 +240,7 @@ fn slow_in_switch(machine: &Machine) -> Option<Finding> {
         .confidence(Confidence::Possible)
         .subjects(gpu_names::subjects(machine, slow.gpus))
         .evidence([slow.source])
-        .fix(firmware_fix())
+        .fix(firmware_fix(machine))
         .confirm(SHOW_ACS),
     )
 }
@@ -268,8 +283,13 @@ fn with_fixes(finding: Finding, ports: &[&PciDevice]) -> Finding {
         )
 }
 
-fn firmware_fix() -> Fix {
-    Fix::new("turn off ACS Control (or ACS Enable) in the firmware, and also VT-d or the IOMMU, with which Linux turns it on again")
+/// AMD discourages turning the IOMMU off under its GPUs.
+fn firmware_fix(machine: &Machine) -> Fix {
+    let linux = match machine.gpus.iter().any(peers::is_amd) {
+        true => "if Linux turns it on again for the IOMMU, boot with pci=disable_acs_redir= and the ports",
+        false => "also VT-d or the IOMMU, with which Linux turns it on again",
+    };
+    Fix::new(format!("turn off ACS Control (or ACS Enable) in the firmware, and {linux}"))
         .risk("devices are no longer isolated from each other, which a host of virtual machines needs")
         .undo("turn the settings back on")
 }
@@ -309,5 +329,21 @@ mod tests {
             |more: &str| check(&RULE, &format!("{more}\n\n{HANG}")).first().map(|finding| finding.confidence);
         assert_eq!([confidence(""), confidence(REDIRECTS)], [Some(Confidence::Possible), Some(Confidence::Likely)]);
         assert_eq!(confidence(&REDIRECTS.replace('+', "-")), None);
+    }
+
+    #[test]
+    fn the_bits_that_grace_needs_are_not_cleared() {
+        let nic = "04:00.0 Infiniband controller: Mellanox Technologies CX8 Family [ConnectX-8]";
+        let paste = switched("NVIDIA Corporation Device 31c2", REDIRECTS)
+            .replace("04:00.0 3D controller: NVIDIA Corporation Device 31c2", nic);
+        let [finding] = &check(&RULE, &paste)[..] else { panic!("the ports are one finding") };
+        assert_eq!(finding.severity, Severity::Note);
+        assert!(finding.fix.iter().all(|fix| !fix.action.contains("setpci")));
+    }
+
+    #[test]
+    fn amd_s_gpus_keep_their_iommu() {
+        let advice = |model| check(&RULE, &HANG.replace("NVIDIA L40S", model)).remove(0).fix.remove(0).action;
+        assert!(advice("NVIDIA L40S").contains("VT-d") && !advice("Radeon RX 7900 XTX").contains("VT-d"));
     }
 }

@@ -132,9 +132,14 @@ fn translating(evidence: &Evidence, machine: &Machine) -> Option<Finding> {
 }
 
 fn with_fixes(machine: &Machine, finding: Finding) -> Finding {
-    let pass_through = Fix::new("add iommu=pt to the kernel's command line and reboot")
-        .risk("the host's own devices can then reach all of memory")
-        .undo("remove the parameter");
+    let risk = match machine.gpus.iter().any(is_radeon) {
+        true => {
+            "Radeon cards may lose P2P, for which AMD advises remapping; the host's devices can reach all of memory"
+        }
+        false => "the host's own devices can then reach all of memory",
+    };
+    let pass_through =
+        Fix::new("add iommu=pt to the kernel's command line and reboot").risk(risk).undo("remove the parameter");
     let off = match machine.platform.cpu.value() {
         Some(Cpu::Intel { .. }) => "boot with intel_iommu=off, or turn off VT-d in the firmware",
         Some(Cpu::Amd { .. }) => "boot with amd_iommu=off, or turn off IOMMU (AMD-Vi) in the firmware",
@@ -172,5 +177,12 @@ mod tests {
     fn a_hang_suggests_it_unless_the_mode_is_pass_through() {
         assert_eq!(check(&RULE, HANG)[0].confidence, Confidence::Possible);
         assert!(check(&RULE, &format!("BOOT_IMAGE=/vmlinuz iommu=pt\n{HANG}")).is_empty());
+    }
+
+    #[test]
+    fn a_radeon_s_owner_is_told_what_pass_through_can_cost() {
+        let findings = check(&RULE, &HANG.replace("NVIDIA L40S", "Radeon RX 7900 XTX"));
+        let [fix] = &findings[0].fix[..] else { panic!("AMD discourages turning the IOMMU off") };
+        assert!(fix.risk.as_ref().unwrap().contains("may lose P2P"));
     }
 }

@@ -32,6 +32,7 @@ const CLEARLY_LOW: f64 = 0.7;
 pub const FAR_BELOW_USUAL: f64 = 0.4;
 /// ib_write_bw reaches over 90% of a port's rate, less on one queue pair.
 const LOW_SHARE_OF_LINE_RATE: f64 = 0.7;
+const WITHOUT_GPUS: &str = "ib_write_bw -a -b between two nodes, which leaves the GPUs out";
 
 fn check<'a>(context: &'a Context<'a>) -> Outcome {
     let of_runs = each_run(context, |run| match low_rows(run) {
@@ -64,7 +65,7 @@ fn finding(run: &Run<'_>, low: &[(&Row, Prediction)]) -> Option<Finding> {
         expected.low.figure(),
         expected.high
     );
-    let (suspects, confirm) = next_step(expected.bottleneck.class);
+    let (suspects, confirm) = next_step(run, expected.bottleneck.class);
     let mut finding = Finding::new(severity, message)
         .confidence(Confidence::Likely)
         .evidence([&row.source])
@@ -87,7 +88,7 @@ fn low_unless_modest(run: &Run<'_>) -> Option<Finding> {
     let predictor = run.predictor()?;
     let is_far_below = !expected.is_latency_bound && best(row) < expected.busbw * FAR_BELOW_USUAL;
     let guess = predictor.assumptions.last().filter(|_| is_far_below)?;
-    let (suspects, confirm) = next_step(expected.bottleneck.class);
+    let (suspects, confirm) = next_step(run, expected.bottleneck.class);
     let message =
         format!("{} reaches {} at {size}, where such GPUs usually reach {}", run.name(), best(row), expected.busbw);
     let finding = Finding::note(message).confidence(Confidence::Possible).evidence([&row.source]);
@@ -96,7 +97,8 @@ fn low_unless_modest(run: &Run<'_>) -> Option<Finding> {
     Some(finding.because(doubt).fix(Fix::new(format!("if it is not, look for {suspects}"))).confirm(confirm))
 }
 
-fn next_step(class: PathClass) -> (&'static str, &'static str) {
+/// What to suspect, leaving out what the log has settled, and the command that tells more.
+fn next_step(run: &Run<'_>, class: PathClass) -> (&'static str, &'static str) {
     match class {
         PathClass::Nvlink => (
             "an NVLink that is down, a variable that turns P2P off, or another process on a GPU",
@@ -112,10 +114,21 @@ fn next_step(class: PathClass) -> (&'static str, &'static str) {
         PathClass::HostMemory => {
             ("a link that trains low under load, a chipset slot, or slow or distant memory", "sudo busbw --measure")
         }
-        PathClass::Network | PathClass::Sockets => (
-            "a fallback to TCP, missing GPUDirect RDMA, ACS, an idle NIC, or one slow cable",
-            crate::rules::situation::FULL_LOG,
+        PathClass::Sockets => (
+            "a slow or shared path between the nodes, or too few CPU cores for the sockets' threads",
+            "iperf3 -P 8 between two of the nodes",
         ),
+        PathClass::Network => match run.logged_gpu_direct() {
+            Some(true) => ("ACS, a narrow PCIe link, an idle NIC, lost packets, or one slow cable", WITHOUT_GPUS),
+            Some(false) => (
+                "slow host memory or a narrow PCIe link, which the copies cross without GPUDirect RDMA, or for lost packets",
+                WITHOUT_GPUS,
+            ),
+            None => (
+                "a fallback to TCP, missing GPUDirect RDMA, ACS, an idle NIC, or one slow cable",
+                crate::rules::situation::FULL_LOG,
+            ),
+        },
     }
 }
 
@@ -154,5 +167,19 @@ mod tests {
         assert!(is_calm(&RULE, &table(1, &[(20, 30.0), (33, 232.0)])));
         let unknown_network = crate::rules::check(&RULE, &table(4, &[(33, 12.0)]));
         assert_eq!(unknown_network[0].severity, crate::doctor::Severity::Note);
+    }
+
+    #[test]
+    fn what_the_log_has_settled_is_not_looked_for() {
+        let advice = |route: &str| {
+            let line = format!("INFO Channel 00/0 : 8[0] -> 0[0] [receive] via {route}");
+            let finding = alarm(&RULE, &(log("n0", &[&line]) + &table(2, &[(33, 0.01)])));
+            format!("{} {}", finding.fix[0].action, finding.confirm.unwrap())
+        };
+        let [direct, staged, sockets] = ["NET/IB/0/GDRDMA", "NET/IB/0", "NET/Socket/0"].map(advice);
+        assert!(direct.contains("ACS") && staged.contains("host memory") && sockets.contains("iperf3"), "{sockets}");
+        assert!(
+            [direct, staged, sockets].iter().all(|advice| !advice.contains("TCP") && !advice.contains("NCCL_DEBUG"))
+        );
     }
 }

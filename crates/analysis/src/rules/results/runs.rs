@@ -65,7 +65,7 @@ pub fn each_run<'a>(context: &'a Context<'a>, check: impl Fn(&Run<'a>) -> Outcom
     let others = findings.split_off(1);
     if let Some(first) = findings.first_mut().filter(|_| !others.is_empty()) {
         let places = listing(others.iter().filter_map(|other| other.evidence.first()));
-        first.notes.push(format!("So it is in {} more of the {} runs: {places}.", others.len(), runs.len()));
+        first.notes.push(format!("The same shows in {} more of the {} runs: {places}.", others.len(), runs.len()));
     }
     Outcome::Fired(findings)
 }
@@ -80,6 +80,11 @@ impl Run<'_> {
         let (predictor, collective) = (self.predictor()?, self.measured.collective?);
         let rows = self.measured.rows.iter().filter(|row| is_wanted(row)).sorted_by_key(|row| row.size);
         Some(rows.map(|row| (row, predictor.at(collective, row.size))).collect())
+    }
+
+    /// Whether the log of the run's first host shows GPUDirect RDMA in use.
+    pub fn logged_gpu_direct(&self) -> Option<bool> {
+        self.context.evidence.host(self.measured.ranks.first()?.host.as_ref()?)?.nccl.gpu_direct.value()
     }
 
     pub fn name(&self) -> &'static str {
