@@ -38,9 +38,9 @@ pub struct Binding {
 /// Why a command runs unbound.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unbound {
-    #[error("no GPU is visible to this process")]
+    #[error("no GPU is visible to this process; check CUDA_VISIBLE_DEVICES, and a container's --gpus")]
     NoGpu,
-    #[error("the firmware gives no NUMA node for the GPU at {0}")]
+    #[error("the firmware gives no NUMA node for the GPU at {0}; if you know it, bind with numactl")]
     NoNode(BusId),
     #[error("the GPUs are of several models, which CUDA numbers fastest first; set CUDA_DEVICE_ORDER=PCI_BUS_ID")]
     UnknownOrder,
@@ -61,7 +61,7 @@ pub struct Site<'a> {
 impl LocalRank {
     /// Launchers nest and pass their variables on, so the innermost is tried first.
     pub fn of(environment: Environment<'_>) -> Option<Self> {
-        let number = |name: &str| environment(name)?.parse::<usize>().ok();
+        let number = |name: &str| environment(name)?.parse::<u16>().ok().map(usize::from);
         let launchers = [
             ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
             ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -87,7 +87,7 @@ fn tasks_on_node(list: &str, node: usize) -> Option<usize> {
     list.split(',').find_map(|run| {
         let (tasks, nodes) = run.trim_end_matches(')').split_once("(x").unwrap_or((run, "1"));
         before = before.saturating_add(nodes.parse().ok()?);
-        tasks.parse().ok().filter(|_| node < before)
+        tasks.parse::<u16>().ok().map(usize::from).filter(|_| node < before)
     })
 }
 
@@ -107,7 +107,7 @@ impl Site<'_> {
         }
         if let Some(own) = rank {
             // With one GPU visible, where the other ranks' GPUs are is hidden, so all count as neighbours.
-            let ranks = own.of.unwrap_or(visible.len()).clamp(own.rank + 1, own.rank.saturating_add(4096));
+            let ranks = own.of.unwrap_or(visible.len()).max(own.rank + 1);
             let is_neighbour = |&other: &usize| self.node_of(gpu_of(other)).ok() == Some(nodes[0]);
             let (place, count) = ((0..own.rank).filter(is_neighbour).count(), (0..ranks).filter(is_neighbour).count());
             let given: usize = cores.iter().map(|core| core.0.len()).sum();
@@ -257,5 +257,12 @@ mod tests {
         );
         assert_eq!(cpus("CUDA_VISIBLE_DEVICES=4,5,99,0", "0-63"), "16-31,48-63");
         assert_eq!(bind("CUDA_VISIBLE_DEVICES=", "0-63"), Err(Unbound::NoGpu));
+    }
+
+    #[test]
+    fn a_rank_that_no_host_has_is_no_rank() {
+        for rank in [u64::MAX, 1 << 40] {
+            assert_eq!(bind(&format!("LOCAL_RANK={rank}"), "0-63").unwrap().rank, None);
+        }
     }
 }

@@ -54,7 +54,10 @@ impl Change {
             }
             Self::Generation(speed) => {
                 retrain(machine, usize::MAX, |rate| PcieRate::new(*speed, rate.width));
-                format!("a PCIe {speed} platform, as far as the cards go")
+                match fastest_card(machine) {
+                    most if most < *speed => format!("a PCIe {speed} platform, in which these cards run at {most}"),
+                    _ => format!("a PCIe {speed} platform"),
+                }
             }
             Self::EnableP2p => {
                 let is_stock = machine.gpus.iter().all(|gpu| gpu.spec().is_none_or(|spec| spec.pcie_p2p));
@@ -110,7 +113,7 @@ fn add_switch(machine: &mut Machine) -> String {
         reseat(machine, at, Placement::Switch(switch), rate);
         machine.gpus[at].numa_node.suppose(numa_node);
     }
-    format!("one PCIe switch above all GPUs, in a {uplink} slot")
+    format!("one PCIe {} switch above all GPUs, in a {uplink} slot", fastest_card(machine))
 }
 
 fn add_bridges(machine: &mut Machine) -> Result<String, PlanError> {
@@ -310,6 +313,10 @@ fn link_at(rate: PcieRate) -> PcieLink {
 
 fn card_rate(gpu: &Gpu) -> PcieRate {
     gpu.spec().and_then(|spec| spec.pcie).unwrap_or(PcieRate::new(PcieGen::Gen5, Lanes::X16))
+}
+
+pub(super) fn fastest_card(machine: &Machine) -> PcieGen {
+    machine.gpus.iter().map(|gpu| card_rate(gpu).speed).max().unwrap_or(PcieGen::Gen5)
 }
 
 fn slot_rate(machine: &Machine, at: usize) -> PcieRate {

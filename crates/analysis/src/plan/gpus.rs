@@ -38,6 +38,8 @@ pub struct GpuPlan {
     /// The same for the first GPUs in order, which is what a job takes by itself.
     pub default_busbw_gbs: Option<Bandwidth>,
     pub default_gpus: Vec<u32>,
+    /// The same GPUs, in their groups.
+    pub default_groups: Vec<Vec<u32>>,
     pub groups: Vec<GpuGroup>,
     /// GPUs left out because they are busy or lost.
     pub unavailable: Vec<u32>,
@@ -88,12 +90,13 @@ pub fn choose_gpus(scenario: &Scenario, request: GpuRequest) -> Result<GpuPlan, 
     let (found, first_free, default) = (found?, first_free?, default?);
     // The search leaves the network and NVLS out, so the full prediction has the last word.
     let groups = if slowest(&first_free) > slowest(&found).map(|found| found * 1.001) { first_free } else { found };
-    let numbers = |groups: &[GpuGroup]| groups.iter().flat_map(|group| group.gpus.iter().copied()).collect_vec();
+    let default_groups = default.iter().map(|group| group.gpus.iter().copied().sorted().collect_vec()).collect_vec();
     Ok(GpuPlan {
-        gpus: numbers(&groups),
+        gpus: groups.iter().flat_map(|group| group.gpus.iter().copied()).collect(),
         busbw_gbs: slowest(&groups),
         default_busbw_gbs: slowest(&default),
-        default_gpus: numbers(&default).into_iter().sorted().collect(),
+        default_gpus: default_groups.concat(),
+        default_groups,
         unavailable: taken.iter().map(|&at| routes::gpu_number(machine, &machine.gpus[at])).collect(),
         groups,
     })

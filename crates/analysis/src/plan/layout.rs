@@ -259,16 +259,17 @@ fn too_large(scenario: &Scenario, workload: &Workload, memory: Bytes) -> PlanErr
             .into_iter()
             .any(|layout| gib(workload.memory_per_gpu(layout)) <= gib(memory) * USABLE_MEMORY)
     };
-    let lower = [Precision::Int8, Precision::Int4].into_iter().filter(|_| !workload.training);
-    let precision = lower.into_iter().find(|&precision| fits(scenario, &Workload { precision, ..workload.clone() }));
+    let lower = [(Precision::Int8, "int8"), (Precision::Int4, "int4")].into_iter().filter(|_| !workload.training);
+    let precision =
+        lower.into_iter().find(|&(precision, _)| fits(scenario, &Workload { precision, ..workload.clone() }));
     let short = fits(scenario, &Workload { context: workload.context.min(2048), batch: 1, ..workload.clone() });
     let nodes = (1..12)
         .map(|power| scenario.nodes.saturating_mul(1 << power))
         .find(|&nodes| fits(&Scenario { nodes, ..scenario.clone() }, workload));
     let remedies = [
-        precision.map(|precision| format!("at {precision} precision")),
+        precision.map(|(precision, name)| format!("at {precision} precision (--precision {name})")),
         short.then(|| "with --context 2048 --batch 1".to_owned()),
-        nodes.map(|nodes| format!("on {nodes} such nodes")),
+        nodes.map(|nodes| format!("on {nodes} such nodes (--nodes {nodes})")),
     ];
     let remedies = remedies.into_iter().flatten().join(", or ");
     let remedy = if remedies.is_empty() {

@@ -1,10 +1,14 @@
 //! Prices a change before someone buys it.
 
-use busbw_model::{Bandwidth, Collective, Lanes, LineRate, Micros, PcieGen};
+use busbw_model::{Bandwidth, Collective, Lanes, LineRate, Micros};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Change, Layout, PlanError, Workload, change::is_compute_nic, plan_model};
+use super::{
+    Change, Layout, PlanError, Workload,
+    change::{fastest_card, is_compute_nic},
+    plan_model,
+};
 use crate::{
     Scenario,
     predict::{self, Predictor},
@@ -60,7 +64,7 @@ pub fn rank_changes(scenario: &Scenario, workload: Option<&Workload>) -> Result<
         vec![Change::AddBridges],
         vec![Change::MoveToCpu],
         vec![Change::Lanes(Lanes::X16)],
-        vec![Change::Generation(PcieGen::Gen5)],
+        vec![Change::Generation(fastest_card(&scenario.machine))],
         vec![Change::AddSwitch],
         vec![Change::AddSwitch, Change::EnableP2p],
     ];

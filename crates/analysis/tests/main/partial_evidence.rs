@@ -73,3 +73,9 @@ fn a_lone_gpu_needs_other_nodes() {
     assert_eq!(Predictor::new(&scenario).unwrap_err(), Unpredictable::OneRank);
     assert!(all_reduce(&Scenario { nodes: 2, ..scenario }).bottleneck.words.contains("400 Gb/s port"));
 }
+
+#[test]
+fn the_nvlinks_of_a_lone_gpu_are_no_assumption() {
+    let scenario = Scenario { nodes: 2, ..pasted("GPU 0: Tesla V100-SXM2-16GB (UUID: GPU-0)") };
+    assert!(Predictor::new(&scenario).unwrap().assumptions.iter().all(|guess| !guess.assumed.contains("NVLink")));
+}

@@ -1,7 +1,7 @@
 use busbw_analysis::{
     Scenario,
     plan::{self, Change, GpuPlan, GpuRequest, Layout, ModelPlan, PlanError, Workload},
-    predict::large_all_reduce,
+    predict::{Unpredictable, large_all_reduce},
 };
 use busbw_model::{
     Bytes, Lanes, LineRate, PcieGen,
@@ -118,4 +118,12 @@ fn changes_are_priced_by_their_physics() {
 fn the_ranking_lists_only_what_helps() {
     assert!(plan::rank_changes(&built_in("2x-rtx3090-chipset"), None).unwrap()[0].change.contains("bridge"));
     assert!(plan::rank_changes(&built_in("hgx-h100"), None).unwrap().is_empty());
+}
+
+#[test]
+fn a_machine_past_the_limits_is_refused_before_any_search() {
+    let mut scenario = built_in("8x-l40s");
+    let nic = scenario.machine.nics[0].clone();
+    (0..200).for_each(|_| scenario.machine.nics.push(nic.clone()));
+    assert_eq!(choose(&scenario, 1, 1).unwrap_err(), PlanError::Unpredictable(Unpredictable::TooLarge));
 }

@@ -1,7 +1,7 @@
 //! The flags that describe a job, shared by every command that predicts.
 
 use anyhow::{Context, ensure};
-use busbw_analysis::{Leaves, Scenario, routes};
+use busbw_analysis::{Leaves, Scenario, doctor, routes};
 use busbw_model::{Evidence, Source, Variables, Version};
 use itertools::Itertools;
 
@@ -46,7 +46,9 @@ pub enum Switch {
 impl Job {
     pub fn scenario(&self, evidence: &Evidence) -> anyhow::Result<Scenario> {
         let host = input::pick_host(evidence, self.host.as_deref())?;
-        let run = evidence.measurements.first().filter(|_| self.gpus.is_empty());
+        // A run that hung has no rows, but its ranks still tell what the job was.
+        let started = || evidence.measurements.iter().find(|run| run.rank_count != Some(1));
+        let run = doctor::main_run(evidence).or_else(started).filter(|_| self.gpus.is_empty());
         let as_run = run.and_then(|run| Scenario::of_run_on(evidence, run, host));
         let mut scenario = as_run.unwrap_or_else(|| Scenario::observed(evidence, host));
         if !self.gpus.is_empty() {

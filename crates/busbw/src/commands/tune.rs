@@ -111,8 +111,8 @@ impl Args {
     }
 
     fn targets(&self) -> anyhow::Result<Vec<Target>> {
-        if let Some(model) = &self.model {
-            return self.targets_of(model);
+        if let Some(workload) = self.usage.of_any(self.model.as_deref())? {
+            return self.targets_of(&workload);
         }
         ensure!(self.size.iter().all(|size| SIZES.contains(size)), "--size must lie between 1K and 16G; try 128M");
         let collectives = if self.collectives.is_empty() { &[Collective::AllReduce] } else { &self.collectives[..] };
@@ -125,11 +125,10 @@ impl Args {
             .collect())
     }
 
-    fn targets_of(&self, model: &str) -> anyhow::Result<Vec<Target>> {
-        let workload = self.usage.of(model)?;
+    fn targets_of(&self, workload: &plan::Workload) -> anyhow::Result<Vec<Target>> {
         let mut inputs = Inputs::default();
         inputs.live.sysroot.clone_from(&self.sysroot);
-        let plan = plan::plan_model(&Job::default().scenario(&inputs.read()?)?, &workload)?;
+        let plan = plan::plan_model(&Job::default().scenario(&inputs.read()?)?, workload)?;
         let traffic = plan.layouts[0].phases.iter().flat_map(|phase| &phase.traffic);
         let targets = traffic.map(|traffic| Target {
             collective: traffic.collective,

@@ -4,29 +4,32 @@ use busbw_analysis::plan::{Candidate, GpuPlan, ModelPlan, Phase, Shortfall, What
 use busbw_model::Machine;
 use itertools::Itertools;
 
-use super::{Page, style::*};
+use super::{Page, WIDTH, style::*};
 use crate::{launch, words};
 
 const MOST_LAYOUTS: usize = 8;
+/// A smaller ratio is within the model's rounding.
+const NOTICEABLE: f64 = 1.02;
 
 /// Everything but the variables is a comment, so that a shell can read the whole.
 pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {
     let mut page = Page::default();
     let comment = |page: &mut Page, text: &str| {
-        textwrap::wrap(text, super::WIDTH - 2).iter().for_each(|line| page.line(&[(FAINT, "# "), (PLAIN, line)]));
+        textwrap::wrap(text, WIDTH - 2).iter().for_each(|line| page.line(&[(FAINT, "# "), (PLAIN, line)]));
     };
     comment(&mut page, &words::host_title(machine));
     if !plan.unavailable.is_empty() {
         comment(&mut page, &format!("left out as busy or lost: GPU {}", plan.unavailable.iter().join(", ")));
     }
     if let Some((ours, default)) = plan.busbw_gbs.zip(plan.default_busbw_gbs) {
-        let against =
-            if ours / default > 1.02 { format!("{:.1} times", ours / default) } else { "no faster than".to_owned() };
-        let first = plan.default_gpus.iter().join(",");
-        comment(
-            &mut page,
-            &format!("predicted all-reduce: {ours}, {against} the default choice of {first} ({default})"),
-        );
+        let first = plan.default_groups.iter().map(|group| group.iter().join(",")).join(" | ");
+        let (against, its_rate) = match ours / default {
+            times if times > NOTICEABLE => (format!("{times:.1} times as fast as"), format!(" at {default}")),
+            _ => ("no faster than".to_owned(), String::new()),
+        };
+        let of = if plan.groups.len() > 1 { " of the slowest group" } else { "" };
+        comment(&mut page, &format!("predicted all-reduce{of}: {ours}"));
+        comment(&mut page, &format!("{against} the default choice, {first}{its_rate}"));
     }
     for (number, group) in (1..).zip(&plan.groups) {
         if let Some((busbw, limit)) = group.busbw_gbs.zip(group.bottleneck.as_ref()) {
@@ -34,7 +37,7 @@ pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {
                 if plan.groups.len() > 1 { format!("group {number}: {busbw} while all run, ") } else { String::new() };
             comment(&mut page, &format!("{lead}limited by {limit}"));
         }
-        page.line(&[(STRONG, &format!("export {}", group.environment.join(" ")))]);
+        export(&mut page, &group.environment);
     }
     page.finish()
 }
@@ -69,10 +72,10 @@ pub fn model_plan(machine: &Machine, plan: &ModelPlan, shortfall: Option<&Shortf
         ));
     }
     page.gap();
-    page.line(&[(STRONG, &format!("export {}", plan.environment.join(" ")))]);
+    export(&mut page, &plan.environment);
     for launch in launch::commands(plan) {
         page.line(&[(FAINT, &format!("# {}", launch.tool))]);
-        page.plain(&launch.command);
+        continued(&launch.command).iter().for_each(|line| page.plain(line));
     }
     page.finish()
 }
@@ -88,7 +91,7 @@ pub fn what_ifs(machine: &Machine, priced: &[WhatIf], model: Option<&Workload>) 
     for WhatIf { change, nodes, before, after, gain, worth_it } in priced {
         let verdict = match *worth_it {
             true => (GOOD, "yes: "),
-            false if *gain < 0.98 => (BAD, "loss: "),
+            false if gain * NOTICEABLE < 1.0 => (BAD, "loss: "),
             false => (WARNING, "no: "),
         };
         page.gap();
@@ -109,9 +112,39 @@ pub fn what_ifs(machine: &Machine, priced: &[WhatIf], model: Option<&Workload>) 
         {
             row("the model", format!("{} to {} tokens/s, as {layout}", rate(old), rate(new)));
         }
-        row("then limit", after.bottleneck.clone());
+        row("new limit", after.bottleneck.clone());
+    }
+    if !priced.is_empty() {
+        page.gap();
+        let basis = match model {
+            Some(_) => "tokens a second. The estimate tends to understate the gain, so take a near miss as a maybe.",
+            None => "all-reduce bandwidth. Most jobs gain less: --model tells how much.",
+        };
+        page.item((PLAIN, ""), 0, (FAINT, &format!("A \"yes\" needs +10% in {basis}")));
     }
     page.finish()
+}
+
+/// One line, or one for each variable if they do not fit.
+fn export(page: &mut Page, variables: &[String]) {
+    let line = |variables: &[String]| format!("export {}", variables.join(" "));
+    let each = if line(variables).len() > WIDTH { 1 } else { variables.len() };
+    variables.chunks(each).for_each(|variables| page.line(&[(STRONG, &line(variables))]));
+}
+
+/// A shell command, broken before a flag wherever it would pass the page's edge.
+fn continued(command: &str) -> Vec<String> {
+    let mut parts = command.split(" --");
+    let (mut lines, mut line) = (Vec::new(), parts.next().unwrap_or_default().to_owned());
+    for flag in parts {
+        if format!("{line} --{flag} \\").len() > WIDTH {
+            lines.push(format!("{line} \\"));
+            line = " ".to_owned();
+        }
+        line = format!("{line} --{flag}");
+    }
+    lines.push(line);
+    lines
 }
 
 fn workload(workload: &Workload) -> String {

@@ -1,7 +1,7 @@
 //! A prediction: the figure or the curve, what limits it, and what NCCL will do.
 
 use busbw_analysis::predict;
-use busbw_model::Bytes;
+use busbw_model::{Bytes, machine::GpuVendor};
 
 use super::{Page, bar, style::*};
 use crate::{PredictReport, words};
@@ -30,7 +30,9 @@ pub fn prediction(report: PredictReport<'_>) -> String {
         curve(&mut page, report);
     }
     page.gap();
-    page.line(&[(STRONG, &format!("What NCCL {} will do", predictor.nccl.version))]);
+    let is_amd = scenario.machine.gpus.iter().all(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd));
+    let library = if is_amd { "RCCL" } else { "NCCL" };
+    page.line(&[(STRONG, &format!("What {library} {} will do", predictor.nccl.version))]);
     for (label, text) in words::choices(&predictor.nccl, scenario.nodes) {
         page.item((FAINT, &format!("  {label:<11}")), 13, (PLAIN, &text));
     }
@@ -46,7 +48,7 @@ pub fn prediction(report: PredictReport<'_>) -> String {
         page.item(
             (WARNING, "assumed: "),
             4,
-            (PLAIN, &format!("NCCL {}; --nccl picks another", scenario.nccl_version())),
+            (PLAIN, &format!("{library} {}; --nccl picks another", scenario.nccl_version())),
         );
     }
     page.finish()

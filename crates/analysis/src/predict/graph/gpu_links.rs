@@ -82,7 +82,7 @@ impl Builder<'_> {
     fn guess_board(&mut self, gpu: &Gpu, full: u32) -> u32 {
         let others = self.machine().gpus.len() as u32 - 1;
         let worst = match gpu.known_arch() {
-            _ if full == 0 => return 0,
+            _ if full == 0 || others == 0 => return full,
             Some(GpuArch::Sm(..80)) if others < 7 => 1,
             Some(GpuArch::Sm(80..100)) => full * others.clamp(1, 3) / 3,
             _ => full,

@@ -11,11 +11,11 @@ use crate::output::{self, TextOrJson};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  eval \"$(busbw plan gpus 4)\"          take the best four free GPUs
+  eval \"$(busbw plan gpus 4)\"            take the best four free GPUs
   busbw plan gpus 2 --groups 4 topo.txt  four jobs of two GPUs each")]
 pub struct Args {
     /// How many GPUs the job needs
-    #[arg(value_name = "N")]
+    #[arg(value_name = "N", value_parser = count)]
     count: NonZeroUsize,
     /// Make this many groups of N that disturb each other least; if the machine is too small, split N among them
     #[arg(long, value_name = "K", default_value = "1")]
@@ -35,4 +35,8 @@ impl Args {
             TextOrJson::Json => json::document(&plan),
         })
     }
+}
+
+fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "\n  give the number of GPUs first, as in `busbw plan gpus 4 topo.txt`")
 }

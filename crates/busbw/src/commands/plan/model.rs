@@ -14,6 +14,8 @@ use crate::{
     output::{self, TextOrJson},
 };
 
+const USUAL_CONTEXT: u32 = 4096;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -40,7 +42,7 @@ pub struct Usage {
     #[arg(long)]
     precision: Option<Precision>,
     /// Tokens in each sequence
-    #[arg(long, value_name = "TOKENS", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(2..=1 << 24))]
+    #[arg(long, value_name = "TOKENS", default_value_t = USUAL_CONTEXT, value_parser = clap::value_parser!(u32).range(2..=1 << 24))]
     context: u32,
     /// Requests served at once, or sequences in each replica's training step
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
@@ -70,7 +72,18 @@ impl Args {
 }
 
 impl Usage {
-    pub fn of(&self, model: &str) -> anyhow::Result<Workload> {
+    /// For a command in which the model is optional.
+    pub fn of_any(&self, model: Option<&str>) -> anyhow::Result<Option<Workload>> {
+        let is_given = self.precision.is_some() || self.context != USUAL_CONTEXT || self.batch != 1 || self.training;
+        if is_given && model.is_none() {
+            output::warning(
+                "--precision, --context, --batch and --training do nothing without --model, such as --model 32B",
+            );
+        }
+        model.map(|model| self.of(model)).transpose()
+    }
+
+    fn of(&self, model: &str) -> anyhow::Result<Workload> {
         let path = Path::new(model);
         let model = match model.parse() {
             Ok(count) if !path.exists() => Transformer::typical(count),

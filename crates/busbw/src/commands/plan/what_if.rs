@@ -62,7 +62,7 @@ struct Changes {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let workload = self.model.as_deref().map(|model| self.usage.of(model)).transpose()?;
+        let workload = self.usage.of_any(self.model.as_deref())?;
         let Some(scenario) = self.subject.scenario()? else { return Ok(()) };
         let priced = match &self.changes.list()[..] {
             [] => plan::rank_changes(&scenario, workload.as_ref())?,
