@@ -1,9 +1,11 @@
 //! Keeps a thread, and the memory it touches first, on one NUMA node.
 
-use std::{fs, io};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use busbw_model::{BusId, NumaNode};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::disk::{expand, trailing_number};
 
 /// A NUMA node, with those of its CPUs that this thread may use.
 #[derive(Clone, Debug)]
@@ -14,17 +16,10 @@ pub struct Node {
 
 /// The nodes that this thread may run on, in order. A kernel without NUMA gives none.
 pub fn usable_nodes() -> Vec<Node> {
-    let (Ok(allowed), Ok(paths)) = (sched_getaffinity(None), glob::glob("/sys/devices/system/node/node*/cpu[0-9]*"))
-    else {
-        return Vec::new();
-    };
-    let mut nodes = std::collections::BTreeMap::<u32, CpuSet>::new();
-    for path in paths.flatten() {
-        let mut numbers = path
-            .iter()
-            .rev()
-            .filter_map(|part| part.to_str()?.trim_start_matches(char::is_alphabetic).parse::<u32>().ok());
-        if let (Some(cpu), Some(node)) = (numbers.next(), numbers.next())
+    let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
+    let mut nodes = BTreeMap::<u32, CpuSet>::new();
+    for path in expand(Path::new("/sys/devices/system/node"), "node*/cpu[0-9]*") {
+        if let (Some(cpu), Some(node)) = (trailing_number(&path), path.parent().and_then(trailing_number))
             && (cpu as usize) < CpuSet::MAX_CPU
             && allowed.is_set(cpu as usize)
         {

@@ -18,6 +18,8 @@ use crate::channel;
 /// How long a killed child gets to go. One that is stuck inside the kernel is then left to it.
 const REAP_TIME: Duration = Duration::from_secs(5);
 
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
 /// A running child, joined to us by a socket on its standard input. Dropping it kills it.
 #[derive(Debug)]
 pub struct Child {
@@ -62,13 +64,19 @@ impl Child {
 
     /// Waits up to `limit` for the child to end by itself.
     pub fn wait(&mut self, limit: Duration) -> Option<ExitStatus> {
-        let deadline = Instant::now() + limit;
-        loop {
-            match self.process.try_wait() {
-                Ok(None) if Instant::now() < deadline => thread::sleep(Duration::from_millis(1)),
-                status => return status.ok().flatten(),
-            }
+        wait_for(&mut self.process, limit).ok().flatten()
+    }
+}
+
+/// The status of a process, if it ends within `limit`.
+pub(crate) fn wait_for(process: &mut process::Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+    loop {
+        match process.try_wait()? {
+            None if start.elapsed() < limit => thread::sleep(pause),
+            status => return Ok(status),
         }
+        pause = LONGEST_PAUSE.min(pause + pause / 4);
     }
 }
 

@@ -4,6 +4,7 @@ pub mod binding;
 pub mod capture;
 pub mod channel;
 pub mod child;
+mod disk;
 pub mod libraries;
 pub mod locality;
 pub mod network;

@@ -14,6 +14,7 @@ use regex::Regex;
 
 use crate::channel;
 use crate::child::{Oracle, worker_command};
+use crate::disk::expand;
 
 /// The worker that [`serve`] implements.
 pub const WORKER: &str = "library";
@@ -108,12 +109,6 @@ fn cached_folders() -> Vec<PathBuf> {
     let paths = cache.split(|&byte| byte == 0).filter_map(|text| str::from_utf8(text).ok());
     let libraries = paths.filter(|path| FILE_NAMES.iter().any(|name| path.ends_with(name)));
     libraries.filter_map(|path| Path::new(path).parent().map(Path::to_owned)).collect()
-}
-
-/// The paths below `base` that match `pattern`, in order.
-pub(crate) fn expand(base: &Path, pattern: &str) -> Vec<PathBuf> {
-    let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(pattern);
-    glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten().collect()
 }
 
 /// The version in the library's own name, or in that of the wheel that installed it.

@@ -1,9 +1,6 @@
 //! Where the GPUs, NICs and cores are, from sysfs alone. No driver is woken, so it takes milliseconds.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use busbw_model::{
     BusId, CpuSet, Fact, Machine, NumaNode, PciId, Source,
@@ -12,7 +9,7 @@ use busbw_model::{
 };
 use rustix::fs::{Access, access};
 
-use crate::libraries::expand;
+use crate::disk::{expand, read_text, trailing_number};
 
 /// The GPUs that this process may open, in their runtime's order, with the RDMA ports and NUMA nodes.
 pub fn read(root: &Path) -> Machine {
@@ -92,8 +89,7 @@ fn amd_gpus(root: &Path) -> Vec<(BusId, Option<String>, GpuVendor)> {
             properties.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<u64>().ok())
         };
         let location = number("location_id").filter(|_| number("simd_count") > Some(0))?;
-        let bus_id =
-            BusId::new(number("domain").unwrap_or(0) as u32, (location >> 8) as u8, (location >> 3 & 0x1f) as u8, 0);
+        let bus_id = BusId::from_routing_id(number("domain").unwrap_or(0) as u32, location as u16).first_function();
         Some((bus_id, number("unique_id").map(|id| format!("GPU-{id:016x}")), GpuVendor::Amd))
     };
     nodes.iter().filter_map(gpu).collect()
@@ -114,12 +110,8 @@ fn address(directory: &Path) -> Option<BusId> {
     directory.file_name()?.to_str().filter(|name| name.contains('.'))?.parse().ok()
 }
 
-fn trailing_number(path: &Path) -> Option<u32> {
-    path.file_name()?.to_str()?.trim_start_matches(char::is_alphabetic).parse().ok()
-}
-
 fn text(directory: &Path, file: &str) -> Option<String> {
-    Some(fs::read_to_string(directory.join(file)).ok()?.trim().to_owned())
+    read_text(&directory.join(file))
 }
 
 fn parsed<T: std::str::FromStr>(directory: &Path, file: &str) -> Option<T> {

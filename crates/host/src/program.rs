@@ -6,14 +6,16 @@ use std::{
     process::{Command, ExitStatus, Stdio},
     sync::mpsc::{self, Receiver},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
+use crate::child::wait_for;
+
 /// How long a launcher gets to stop its ranks, and its pipes to drain.
 const GRACE: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(10);
+
 /// What is kept of each stream. The rest is read and dropped, so that the program never blocks.
 const MOST_OUTPUT: u64 = 64 << 20;
 
@@ -25,7 +27,8 @@ pub struct Ended {
     pub stderr: String,
 }
 
-/// The program gets a process group of its own, all of which is ended at the deadline, or if busbw dies.
+/// The program gets a process group of its own, all of which is ended at the deadline.
+/// If busbw dies first, the program itself is told to stop.
 pub fn run(command: Command, limit: Duration) -> io::Result<Ended> {
     run_on(Stdio::null(), command, limit)
 }
@@ -41,21 +44,12 @@ pub fn run_on(input: Stdio, mut command: Command, limit: Duration) -> io::Result
     let mut child = command.spawn()?;
     let (stdout, stderr) = (child.stdout.take().map(drain), child.stderr.take().map(drain));
     let group = Pid::from_child(&child);
-    let mut wait = |limit: Duration| {
-        let start = Instant::now();
-        loop {
-            match child.try_wait()? {
-                None if start.elapsed() < limit => thread::sleep(POLL),
-                status => return io::Result::Ok(status),
-            }
-        }
-    };
-    let status = wait(limit)?;
+    let status = wait_for(&mut child, limit)?;
     if status.is_none() {
         for signal in [Signal::TERM, Signal::KILL] {
             // The group may be gone already.
             let _ = kill_process_group(group, signal);
-            wait(GRACE)?;
+            wait_for(&mut child, GRACE)?;
         }
     }
     let text = |stream: Option<Receiver<Vec<u8>>>| {

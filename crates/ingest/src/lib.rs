@@ -16,8 +16,9 @@ pub mod limits;
 pub mod machine_file;
 pub mod model_config;
 mod paste;
-pub mod pci_config;
-pub mod reader;
+mod pci_config;
+mod reader;
+mod text;
 mod unpack;
 
 use std::{io, sync::Arc};

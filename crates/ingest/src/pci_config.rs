@@ -11,51 +11,33 @@ use busbw_model::{
     machine::{AcsControl, Atomics, PciClass, PciDevice, PcieLink, PortRole, Registers},
 };
 
-/// What configuration space tells of one function.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ConfigSpace {
-    pub id: Fact<PciId>,
-    pub subsystem: Fact<PciId>,
-    pub class: Fact<PciClass>,
-    pub role: Fact<PortRole>,
-    pub secondary_bus: Fact<u8>,
-    pub registers: Registers,
-}
-
 /// Never fails: a register that the bytes do not reach is a missing fact.
-pub fn decode(bytes: &[u8], source: &Source) -> ConfigSpace {
+pub fn decode(bus_id: BusId, bytes: &[u8], source: &Source) -> PciDevice {
     let space = Space { bytes, source };
-    let mut config = ConfigSpace::default();
+    let mut device = PciDevice::new(bus_id, source);
     // A virtual function's ids are all ones too, but its class is not.
     if space.dword(CLASS_AND_REVISION) == Some(u32::MAX) {
-        config.registers.unresponsive = Fact::new(true, source);
-        return config;
+        device.registers.unresponsive = Fact::new(true, source);
+        return device;
     }
-    config.id = space.id(0);
-    config.class = space.fact(space.word(CLASS_AND_REVISION + 2).map(PciClass));
+    device.id = space.id(0);
+    device.class = space.fact(space.word(CLASS_AND_REVISION + 2).map(PciClass));
     if space.byte(HEADER_TYPE).is_some_and(|kind| kind & 0x7f == 1) {
-        config.secondary_bus = space.fact(space.byte(SECONDARY_BUS).filter(|&bus| bus != 0));
-        config.subsystem = space.capability(BRIDGE_SUBSYSTEM).map(|at| space.id(at + 4)).unwrap_or_default();
+        device.secondary_bus = space.fact(space.byte(SECONDARY_BUS).filter(|&bus| bus != 0));
+        device.subsystem = space.capability(BRIDGE_SUBSYSTEM).map(|at| space.id(at + 4)).unwrap_or_default();
     } else {
-        config.subsystem = space.id(SUBSYSTEM);
+        device.subsystem = space.id(SUBSYSTEM);
     }
     if let Some(express) = space.capability(EXPRESS) {
-        config.role = space.fact(space.word(express + FLAGS).and_then(|flags| role(bits(flags, 4, 4))));
-        config.registers = space.express_registers(express, config.role.value());
+        device.role = space.fact(space.word(express + FLAGS).and_then(|flags| role(bits(flags, 4, 4))));
+        device.registers = space.express_registers(express, device.role.value());
     }
-    config.registers.acs = space.acs();
+    device.registers.acs = space.acs();
     if let Some((current, supported)) = space.largest_resizable_bar() {
-        config.registers.largest_bar = Fact::new(current, source);
-        config.registers.largest_bar_supported = Fact::new(supported, source);
+        device.registers.largest_bar = Fact::new(current, source);
+        device.registers.largest_bar_supported = Fact::new(supported, source);
     }
-    config
-}
-
-impl ConfigSpace {
-    pub fn into_device(self, bus_id: BusId, source: &Source) -> PciDevice {
-        let Self { id, subsystem, class, role, secondary_bus, registers } = self;
-        PciDevice { id, subsystem, class, role, secondary_bus, registers, ..PciDevice::new(bus_id, source) }
-    }
+    device
 }
 
 // The header.
@@ -246,13 +228,13 @@ pub(crate) mod tests {
         bytes
     }
 
-    fn decoded(bytes: &[u8]) -> ConfigSpace {
-        decode(bytes, &Source::default())
+    fn decoded(bytes: &[u8]) -> PciDevice {
+        decode(BusId::new(0, 2, 0, 0), bytes, &Source::default())
     }
 
     #[test]
     fn a_port_s_registers_are_decoded() {
-        let ConfigSpace { id, role, secondary_bus, registers, .. } = decoded(&downstream_port());
+        let PciDevice { id, role, secondary_bus, registers, .. } = decoded(&downstream_port());
         assert_eq!(id.value(), Some(PciId::new(0x1000, 0xc010)));
         assert_eq!((role.value(), secondary_bus.value()), (Some(PortRole::Downstream), Some(3)));
         let link = &registers.link;
@@ -276,14 +258,14 @@ pub(crate) mod tests {
         let mut bytes = downstream_port();
         bytes[0x40..0x42].copy_from_slice(&[0x05, 0x40]);
         bytes[0x100..0x104].copy_from_slice(&0x1001_0001_u32.to_le_bytes());
-        let config = decoded(&bytes);
-        assert_eq!((config.role.value(), config.registers.acs.gap()), (None, Some(&Gap::Unsupported)));
+        let device = decoded(&bytes);
+        assert_eq!((device.role.value(), device.registers.acs.gap()), (None, Some(&Gap::Unsupported)));
     }
 
     #[test]
     fn all_ones_is_a_device_that_has_left() {
-        let config = decoded(&[0xff; 256]);
-        assert_eq!((config.id.value(), config.registers.unresponsive.value()), (None, Some(true)));
+        let device = decoded(&[0xff; 256]);
+        assert_eq!((device.id.value(), device.registers.unresponsive.value()), (None, Some(true)));
     }
 
     proptest! {

@@ -55,6 +55,11 @@ pub struct Found {
     pub evidence: Evidence,
 }
 
+/// A line is a reader's if its parser got to the end.
+pub fn claim(parsed: Option<()>) -> Claim {
+    if parsed.is_some() { Claim::Mine } else { Claim::NotMine }
+}
+
 impl Line<'_> {
     pub fn source(&self) -> Source {
         Source::new(self.file.clone(), Some(self.number), self.text)

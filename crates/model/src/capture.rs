@@ -71,6 +71,11 @@ impl Capture {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConfigSpace(#[serde(with = "hex")] pub Vec<u8>);
 
+impl ConfigSpace {
+    /// What the kernel lets anyone read.
+    pub const PUBLIC_BYTES: usize = 64;
+}
+
 /// The surroundings of the capturing process, which a job started beside it would share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

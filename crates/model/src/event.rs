@@ -55,7 +55,6 @@ pub enum NcclEvent {
     PeerMemory,
     /// A GPU and a NIC are too far apart for GPUDirect RDMA, which is normal for some pairs.
     GpuDirectTooFar,
-    DmaBuf,
     /// A ring or tree connection receives from the network by way of host memory.
     StagedReceive,
 
@@ -154,7 +153,6 @@ impl NcclEvent {
                 | Self::PeerMemory
                 | Self::GpuDirectTooFar
                 | Self::ConnectRetried
-                | Self::DmaBuf
                 | Self::StagedReceive
                 | Self::PeerDataWrong
                 | Self::SettingsDiffer

@@ -61,6 +61,12 @@ impl BusId {
         Self { domain, bus, device, function }
     }
 
+    /// Unpacks a routing id: the bus, five bits of device and three of function.
+    pub fn from_routing_id(domain: u32, id: u16) -> Self {
+        let [bus, low] = id.to_be_bytes();
+        Self::new(domain, bus, low >> 3, low & 7)
+    }
+
     /// Function 0 of the same device, which speaks for the link that they share.
     pub fn first_function(self) -> Self {
         Self { function: 0, ..self }
@@ -224,6 +230,11 @@ impl Version {
     pub fn from_nccl_code(code: u32) -> Self {
         let scale = if code < 10_000 { 1000 } else { 10_000 };
         Self { major: code / scale, minor: code % scale / 100, patch: Some(code % 100) }
+    }
+
+    /// Decodes `cuDriverGetVersion`: 12080 is 12.8.
+    pub fn from_cuda_code(code: u32) -> Self {
+        Self::new(code / 1000, code % 1000 / 10)
     }
 
     pub fn at_least(self, major: u32, minor: u32) -> bool {

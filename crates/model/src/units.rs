@@ -227,7 +227,6 @@ impl fmt::Display for PcieGen {
 pub struct Lanes(u8);
 
 impl Lanes {
-    pub const X1: Self = Self(1);
     pub const X4: Self = Self(4);
     pub const X8: Self = Self(8);
     pub const X16: Self = Self(16);

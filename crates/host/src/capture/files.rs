@@ -8,11 +8,8 @@ use busbw_model::capture::paths::{ETHTOOL_STATISTICS, Place, essence, locate};
 use busbw_model::capture::{Blind, Capture, ConfigSpace, Unseen};
 
 use super::privilege_remedy;
-use crate::libraries::expand;
+use crate::disk::{expand, read_text};
 use crate::network;
-
-/// What the kernel lets anyone read of a function's configuration space.
-const PUBLIC_CONFIG_BYTES: usize = 64;
 
 pub(super) fn read(root: &Path, capture: &mut Capture) {
     let mut reader = Reader { root, capture };
@@ -39,10 +36,6 @@ pub(super) fn read_changes(root: &Path, capture: &Capture) -> BTreeMap<String, S
             (now != *before).then(|| (path.clone(), now))
         })
         .collect()
-}
-
-pub(super) fn read_text(path: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_end().to_owned())
 }
 
 struct Reader<'a> {
@@ -127,10 +120,10 @@ fn note_unseen(capture: &mut Capture) {
         });
     }
     let spaces = &capture.config_space;
-    if !spaces.is_empty() && spaces.values().all(|space| space.0.len() <= PUBLIC_CONFIG_BYTES) {
+    if !spaces.is_empty() && spaces.values().all(|space| space.0.len() <= ConfigSpace::PUBLIC_BYTES) {
         unseen.push(Unseen {
             what: Blind::ConfigSpace,
-            why: format!("the kernel gave only the first {PUBLIC_CONFIG_BYTES} bytes"),
+            why: format!("the kernel gave only the first {} bytes", ConfigSpace::PUBLIC_BYTES),
             remedy: privilege_remedy(capture, "SYS_ADMIN"),
         });
     }

@@ -8,7 +8,7 @@ use busbw_model::Variables;
 use busbw_model::capture::{Capture, Process};
 use itertools::Itertools;
 
-use super::files::read_text;
+use crate::disk::read_text;
 use crate::network;
 
 pub(super) fn read(root: &Path, capture: &mut Capture) {

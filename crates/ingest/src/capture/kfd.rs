@@ -78,8 +78,7 @@ fn number(file: File<'_>, key: &str) -> u64 {
 
 /// A partition puts its own number where the function belongs.
 fn bus_id(properties: File<'_>, machine: &Machine) -> BusId {
-    let [.., bus, low] = number(properties, "location_id").to_be_bytes();
-    let exact = BusId::new(number(properties, "domain") as u32, bus, low >> 3, low & 7);
+    let exact = BusId::from_routing_id(number(properties, "domain") as u32, number(properties, "location_id") as u16);
     if machine.gpus.iter().any(|gpu| gpu.bus_id == Some(exact)) { exact } else { exact.first_function() }
 }
 

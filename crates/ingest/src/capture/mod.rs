@@ -12,7 +12,7 @@ mod results;
 mod software;
 mod system;
 mod table;
-pub mod tree;
+pub(crate) mod tree;
 mod view;
 
 use std::io;
@@ -39,8 +39,8 @@ const CAPTURE_KEY: &str = "busbw_capture";
 const RESULTS_KEY: &str = "busbw_bench";
 const CLUSTER_KEY: &str = "busbw_cluster";
 
-/// Whether text that begins with `head` is a capture or a file of results, for [`Ingest::read_stored`].
-pub fn is_stored(head: &str) -> bool {
+/// Whether text that begins with `head` is a capture, a file of results or a record of a cluster run.
+pub(crate) fn is_stored(head: &str) -> bool {
     head.trim_start().starts_with('{')
         && [CAPTURE_KEY, RESULTS_KEY, CLUSTER_KEY].iter().any(|key| head.contains(&format!("\"{key}\"")))
 }

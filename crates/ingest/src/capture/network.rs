@@ -8,7 +8,8 @@ use busbw_model::{
     machine::{Gid, LinkLayer, Nic, PhysicalState, PortState},
 };
 
-use super::view::{Directory, File, View, fact, hexadecimal, parsed};
+use super::view::{Directory, File, View, fact, parsed};
+use crate::text::{guid, link_layer};
 
 /// The `type` of an IP-over-InfiniBand interface.
 const IPOIB: &str = "32";
@@ -73,14 +74,10 @@ fn rdma_port<'a>(view: &View<'a>, name: &str, directory: &Directory<'a>, port: u
         port: Some(port),
         bus_id: bus_id(directory),
         rdma: Fact::new(true, &source),
-        link_layer: fact(file("link_layer"), |layer| match layer {
-            "InfiniBand" => Some(LinkLayer::InfiniBand),
-            "Ethernet" => Some(LinkLayer::Ethernet),
-            _ => None,
-        }),
+        link_layer: fact(file("link_layer"), link_layer),
         model: parsed(directory.file("hca_type")),
         firmware: parsed(directory.file("fw_ver")),
-        guid: fact(directory.file("node_guid"), |guid| hexadecimal(&guid.replace(':', ""))),
+        guid: fact(directory.file("node_guid"), guid),
         interface: parsed(file("gid_attrs/ndevs/0")),
         state,
         physical_state: fact(latest("phys_state"), physical_state),

@@ -46,9 +46,8 @@ pub(super) fn read(view: &View<'_>, machine: &mut Machine) {
     let Some(nvml) = &view.capture.nvml else { return };
     let system = Answers { replies: &nvml.system, gpu: None };
     machine.software.driver = system.text("nvmlSystemGetDriverVersion").or(&machine.software.driver).clone();
-    machine.software.driver_cuda = system.number("nvmlSystemGetCudaDriverVersion_v2", |code| {
-        Some(Version::new(code as u32 / 1000, code as u32 % 1000 / 10))
-    });
+    machine.software.driver_cuda =
+        system.number("nvmlSystemGetCudaDriverVersion_v2", |code| Some(Version::from_cuda_code(code as u32)));
 
     let seen_on_the_bus = std::mem::take(&mut machine.gpus);
     for (index, replies) in (0..).zip(&nvml.gpus) {

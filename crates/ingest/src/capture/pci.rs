@@ -2,12 +2,16 @@
 
 use busbw_model::{
     BusId, Bytes, Conflicts, Fact, Gap, Lanes, Machine, Merge, NumaNode, PciId, PcieGen, Source,
-    capture::paths::{Place, locate},
+    capture::{
+        ConfigSpace,
+        paths::{Place, locate},
+    },
     catalog::vendor,
     machine::{DeviceRef, Gpu, GpuVendor, HostEvent, Parent, PciClass, PciDevice, PcieCounter, PcieLink, Registers},
 };
 
-use super::view::{Directory, File, View, fact, hexadecimal, parsed, sourced};
+use super::view::{Directory, File, View, fact, parsed, sourced};
+use crate::{pci_config, text::hex};
 
 /// The lines of the `aer_dev_*` files that tell of a link's health, under both of their spellings.
 const AER_COUNTERS: [(&str, [&str; 2], PcieCounter); 7] = [
@@ -64,8 +68,8 @@ pub(super) fn read(view: &View<'_>, machine: &mut Machine) {
 fn device(view: &View<'_>, bus_id: BusId, directory: &Directory<'_>) -> PciDevice {
     let source = directory.source();
     let id = |vendor, device| {
-        let vendor = hexadecimal(directory.file(vendor).map_or("", |file| file.text));
-        fact(directory.file(device), |device| Some(PciId::new(vendor? as u16, hexadecimal(device)? as u16)))
+        let vendor = hex(directory.file(vendor).map_or("", |file| file.text));
+        fact(directory.file(device), |device| Some(PciId::new(vendor?, hex(device)?)))
     };
     let parent = match directory.ancestry()[..] {
         [.., parent, _] => Some(Parent::Bridge(parent)),
@@ -75,7 +79,7 @@ fn device(view: &View<'_>, bus_id: BusId, directory: &Directory<'_>) -> PciDevic
     PciDevice {
         id: id("vendor", "device"),
         subsystem: id("subsystem_vendor", "subsystem_device"),
-        class: fact(directory.file("class"), |class| Some(PciClass((hexadecimal(class)? >> 8) as u16))),
+        class: fact(directory.file("class"), |class| Some(PciClass((hex::<u32>(class)? >> 8) as u16))),
         parent: Fact::maybe(parent, &source),
         numa_node: numa_node(directory),
         driver: parsed(directory.link("driver")),
@@ -120,7 +124,7 @@ fn registers(view: &View<'_>, directory: &Directory<'_>) -> Registers {
 fn largest_bar(file: File<'_>) -> Option<(u64, Source)> {
     const IS_MEMORY: u64 = 0x200;
     let size = |line: &str| {
-        let [start, end, flags] = line.split_whitespace().filter_map(hexadecimal).collect::<Vec<_>>()[..] else {
+        let [start, end, flags] = line.split_whitespace().filter_map(hex).collect::<Vec<u64>>()[..] else {
             return None;
         };
         end.checked_sub(start)?.checked_add(1).filter(|_| flags & IS_MEMORY != 0)
@@ -129,12 +133,11 @@ fn largest_bar(file: File<'_>) -> Option<(u64, Source)> {
 }
 
 fn add_config_space(device: &mut PciDevice, path: &str, bytes: &[u8]) {
-    const PUBLIC_BYTES: usize = 64;
     let source = Source::new(path, None, "");
-    let decoded = crate::pci_config::decode(bytes, &source).into_device(device.bus_id, &source);
+    let decoded = pci_config::decode(device.bus_id, bytes, &source);
     // Both are the kernel's own reading, a moment apart, so a difference is no conflict.
     device.merge(decoded, &mut Conflicts::default());
-    if bytes.len() <= PUBLIC_BYTES {
+    if bytes.len() <= ConfigSpace::PUBLIC_BYTES {
         let registers = &mut device.registers;
         registers.atomics = Fact::Missing(Gap::NeedsRoot);
         registers.max_payload = Fact::Missing(Gap::NeedsRoot);

@@ -1,7 +1,7 @@
 //! Drivers, libraries, variables and limits.
 
 use busbw_model::{
-    Bytes, Fact, Source,
+    Bytes, Source,
     machine::{Limit, NcclLibrary, Software},
 };
 
@@ -35,15 +35,14 @@ pub(super) fn read(view: &View<'_>, software: &mut Software) {
     let shared_memory = |bytes: Option<u64>, what| {
         sourced(bytes.map(|it| (Bytes(it), Source::new("/dev/shm", None, &format!("{what} {}", Bytes(it))))), Some)
     };
-    let sizes: [Fact<Bytes>; 2] =
-        [shared_memory(process.shm_bytes, "size"), shared_memory(process.shm_free_bytes, "free")];
-    [software.shm_size, software.shm_free] = sizes;
+    software.shm_size = shared_memory(process.shm_bytes, "size");
+    software.shm_free = shared_memory(process.shm_free_bytes, "free");
     // The strongest definition is set last. Within a file, that is the first.
-    for file in process.config_files.iter().rev().filter_map(|path| view.capture.files.get_key_value(path)) {
-        let lines: Vec<_> = (1..).zip(file.1.lines()).collect();
+    for (path, text) in process.config_files.iter().rev().filter_map(|path| view.capture.files.get_key_value(path)) {
+        let lines: Vec<_> = (1..).zip(text.lines()).collect();
         for (number, line) in lines.into_iter().rev() {
             if let Some((name, value)) = line.split_once('=') {
-                software.variables.set(name, value, &Source::new(&**file.0, Some(number), line));
+                software.variables.set(name, value, &Source::new(&**path, Some(number), line));
             }
         }
     }

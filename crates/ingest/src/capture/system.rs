@@ -47,11 +47,9 @@ fn cpu(cpuinfo: File<'_>) -> Fact<Cpu> {
     let number = |key| cpuinfo.parsed_field(key).map(|(number, _)| number);
     let found = ["vendor_id", "CPU implementer", "cpu"].into_iter().find_map(|key| cpuinfo.field(key));
     sourced(found, |maker| match maker {
-        "GenuineIntel" => Some(Cpu::Intel { model: number("model") }),
-        "AuthenticAMD" | "HygonGenuine" => Some(Cpu::Amd { family: number("cpu family") }),
-        "CentaurHauls" | "Shanghai" => Some(Cpu::Zhaoxin),
         _ if maker.starts_with("POWER") => Some(Cpu::Power),
-        _ => maker.starts_with("0x").then_some(Cpu::Arm),
+        _ if maker.starts_with("0x") => Some(Cpu::Arm),
+        _ => Cpu::x86(maker, number("cpu family"), number("model")),
     })
 }
 

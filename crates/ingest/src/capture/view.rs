@@ -171,7 +171,3 @@ pub(super) fn parsed<T: FromStr>(file: Option<File<'_>>) -> Fact<T> {
 pub(super) fn sourced<V, T>(found: Option<(V, Source)>, read: impl FnOnce(V) -> Option<T>) -> Fact<T> {
     found.map_or_else(Fact::default, |(value, source)| Fact::maybe(read(value), &source))
 }
-
-pub(super) fn hexadecimal(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
-}

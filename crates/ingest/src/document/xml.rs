@@ -12,8 +12,7 @@ use crate::{
 /// A well-formed document, whatever state it was pasted in.
 pub struct Xml<'a> {
     pub root: Node<'a, 'a>,
-    /// Whether elements had to be closed, so that an absence proves nothing.
-    pub cut_short: bool,
+
     text: &'a Text,
 }
 
@@ -122,7 +121,7 @@ impl Scanner {
             Ok(document) => document,
             Err(error) => return Some(text.unusable(&format!("is not valid XML ({error}); give the file unedited"))),
         };
-        let mut found = (self.format.read)(&Xml { root: document.root_element(), cut_short, text: &text })?;
+        let mut found = (self.format.read)(&Xml { root: document.root_element(), text: &text })?;
         if cut_short {
             text.note_cut(&mut found);
         }

@@ -6,11 +6,11 @@ use busbw_model::{
     machine::{DeviceRef, Gpu, GpuArch, GpuPort, GpuPortState, GpuVendor, HostEvent, P2pStatus, PathLabel},
 };
 
-use super::{
-    add_gpu, claim, found,
+use super::{add_gpu, found};
+use crate::{
+    reader::{Claim, Found, Line, Reader, claim},
     text::{hex, leading_number, pattern},
 };
-use crate::reader::{Claim, Found, Line, Reader};
 
 #[derive(Default)]
 pub struct Smi {

@@ -11,11 +11,11 @@ use busbw_model::{
 use itertools::Itertools;
 use roxmltree::Node;
 
-use super::{
-    add_gpu, add_nic,
+use super::{add_gpu, add_nic};
+use crate::{
+    reader::{Found, Xml},
     text::{hex, pattern, pci_id},
 };
-use crate::reader::{Found, Xml};
 
 pub fn read(xml: &Xml<'_>) -> Option<Found> {
     let root = xml.root.children().find(|node| node.has_tag_name("object"))?;
@@ -61,12 +61,10 @@ fn describe_platform(machine: &mut Machine, xml: &Xml<'_>, root: Node<'_, '_>) {
 
 fn cpu(root: Node<'_, '_>, package: Node<'_, '_>) -> Option<Cpu> {
     let number = |name| info(package, name)?.parse().ok();
-    match (info(package, "CPUVendor"), info(root, "Architecture")) {
-        (Some("GenuineIntel"), _) => Some(Cpu::Intel { model: number("CPUModelNumber") }),
-        (Some("AuthenticAMD"), _) => Some(Cpu::Amd { family: number("CPUFamilyNumber") }),
-        (_, Some("aarch64")) => Some(Cpu::Arm),
-        (_, Some("ppc64" | "ppc64le")) => Some(Cpu::Power),
-        _ => None,
+    match info(root, "Architecture") {
+        Some("aarch64") => Some(Cpu::Arm),
+        Some("ppc64" | "ppc64le") => Some(Cpu::Power),
+        _ => Cpu::x86(info(package, "CPUVendor")?, number("CPUFamilyNumber"), number("CPUModelNumber")),
     }
 }
 

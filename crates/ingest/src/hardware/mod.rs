@@ -8,7 +8,6 @@ mod lspci;
 mod nccl_topology;
 mod nvidia;
 mod settle;
-mod text;
 
 pub use settle::settle;
 
@@ -17,8 +16,10 @@ use busbw_model::{
     machine::{Gpu, Nic},
 };
 
-use crate::limits;
-use crate::reader::{Claim, Found, JsonFormat, Reader, XmlFormat};
+use crate::{
+    limits,
+    reader::{Found, JsonFormat, Reader, XmlFormat},
+};
 
 pub const XML_FORMATS: &[XmlFormat] = &[
     XmlFormat { root: "system", read: nccl_topology::read },
@@ -55,7 +56,7 @@ fn add_gpu(machine: &mut Machine, gpu: Gpu) {
     }
 }
 
-fn add_nic(machine: &mut Machine, nic: Nic) {
+pub fn add_nic(machine: &mut Machine, nic: Nic) {
     if machine.nics.len() <= limits::NICS_PER_HOST {
         machine.nics.add(nic, &mut Conflicts::default());
     }
@@ -64,11 +65,6 @@ fn add_nic(machine: &mut Machine, nic: Nic) {
 /// A reader's result: nothing if it learnt nothing.
 fn found(format: &'static str, machine: Machine) -> Vec<Found> {
     if machine == Machine::default() { Vec::new() } else { vec![Found::host(format, machine)] }
-}
-
-/// A line is a reader's if its parser got to the end.
-fn claim(parsed: Option<()>) -> Claim {
-    if parsed.is_some() { Claim::Mine } else { Claim::NotMine }
 }
 
 /// The one host that a paste describes.

@@ -3,16 +3,16 @@
 use std::str::FromStr;
 
 use busbw_model::{
-    Bandwidth, BusId, Conflicts, CpuSet, Fact, LineRate, Machine, Merge, Micros, NumaNode, PcieGen,
+    Bandwidth, BusId, Conflicts, CpuSet, Fact, LineRate, Machine, Merge, NumaNode, PcieGen,
     machine::{Cpu, DeviceRef, Gpu, GpuArch, Nic, PciClass, Peer, Placement, PortRole},
 };
 use roxmltree::Node;
 
-use super::{
-    add_gpu, add_nic,
+use super::{add_gpu, add_nic};
+use crate::{
+    reader::{Found, Xml},
     text::{hex, lanes, pci_id},
 };
-use crate::reader::{Found, Xml};
 
 pub fn read(xml: &Xml<'_>) -> Option<Found> {
     let mut walk = Walk { xml, machine: Machine::default() };
@@ -116,7 +116,7 @@ impl Walk<'_> {
         // The socket transport writes port 0; verbs and libfabric count from 1.
         let port = number::<u8>(node, "port").filter(|&port| port > 0);
         let gpu_direct = flag(node, "gdr");
-        let latency = number::<f64>(node, "latency").filter(|latency| latency.is_finite());
+
         let nic = Nic {
             port,
             bus_id: place.device,
@@ -125,7 +125,7 @@ impl Walk<'_> {
             guid: Fact::maybe(hex(text(node, "guid")), &source),
             rate: Fact::maybe(number(node, "speed").and_then(line_rate), &source),
             gpu_direct: Fact::maybe(gpu_direct, &source),
-            latency: Fact::maybe(latency.map(Micros), &source),
+
             ..Nic::new(name, &source)
         };
         add_nic(&mut self.machine, nic);
@@ -133,18 +133,13 @@ impl Walk<'_> {
 }
 
 fn cpu(node: Node<'_, '_>) -> Option<Cpu> {
-    let family = number::<u32>(node, "familyid");
-    Some(match (text(node, "arch"), text(node, "vendor").trim()) {
-        ("arm64", _) => Cpu::Arm,
-        ("ppc64", _) => Cpu::Power,
-        (_, "GenuineIntel") => Cpu::Intel { model: number(node, "modelid").filter(|_| family == Some(6)) },
-        // NCCL shifts CPUID's extended family where the kernel adds it; written files use the kernel's.
-        (_, "AuthenticAMD") => {
-            Cpu::Amd { family: family.map(|id| if id > 0x7f { (id & 0xf) + (id >> 4) } else { id }) }
-        }
-        (_, "CentaurHauls" | "Shanghai") => Cpu::Zhaoxin,
-        _ => return None,
-    })
+    // NCCL shifts CPUID's extended family where the kernel adds it; written files use the kernel's.
+    let family = number::<u32>(node, "familyid").map(|id| if id > 0x7f { (id & 0xf) + (id >> 4) } else { id });
+    match text(node, "arch") {
+        "arm64" => Some(Cpu::Arm),
+        "ppc64" => Some(Cpu::Power),
+        _ => Cpu::x86(text(node, "vendor"), family, number(node, "modelid").filter(|_| family == Some(6))),
+    }
 }
 
 /// In RCCL's files `sm` counts compute units, and `gcn` names the architecture.

@@ -2,7 +2,10 @@
 
 use busbw_model::{Bandwidth, Fact, Machine, job::RingSearch};
 
-use crate::reader::{Found, Xml};
+use crate::{
+    reader::{Found, Xml},
+    text::hex,
+};
 
 const RING_PATTERN: &str = "4";
 
@@ -23,7 +26,7 @@ pub fn read(xml: &Xml<'_>) -> Option<Found> {
 /// Recent releases write it in hexadecimal, with the host's number in the high bits.
 fn device_number(text: &str) -> Option<u32> {
     match text.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok().map(|id| id as u32),
+        Some(digits) => hex::<u64>(digits).map(|id| id as u32),
         None => text.parse().ok(),
     }
 }

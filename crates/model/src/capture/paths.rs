@@ -170,18 +170,9 @@ impl Place {
 
 /// The part of a file that is worth keeping and safe to share, if any.
 pub fn essence(path: &str, text: &str) -> Option<String> {
-    const KERNEL_TOPICS: [&str; 8] = ["iommu", "pci", "acs", "numa", "nvidia", "amdgpu", "vfio", "nouveau"];
     let text = text.trim_end();
     match path {
-        // Boot arguments can hold passwords and provisioning addresses.
-        "/proc/cmdline" => Some(
-            text.split_whitespace()
-                .filter(|word| {
-                    let name = word.split('=').next().unwrap_or_default();
-                    KERNEL_TOPICS.iter().any(|topic| name.contains(topic))
-                })
-                .join(" "),
-        ),
+        "/proc/cmdline" => Some(bus_arguments(text)),
         "/proc/cpuinfo" => text.split("\n\n").next().map(str::to_owned),
         "/proc/self/status" => text.lines().find(|line| line.starts_with("Cpus_allowed_list")).map(str::to_owned),
         // Product data holds serial numbers. All that matters is the mark of an NVSwitch's manager.
@@ -192,6 +183,16 @@ pub fn essence(path: &str, text: &str) -> Option<String> {
         _ if path.contains("/gids/") && text.ends_with("0000:0000:0000:0000") => None,
         _ => Some(text.to_owned()),
     }
+}
+
+/// The kernel's boot arguments about PCI, the IOMMU and GPUs. Others can hold passwords and provisioning addresses.
+pub fn bus_arguments(command_line: &str) -> String {
+    const TOPICS: [&str; 8] = ["iommu", "pci", "acs", "numa", "nvidia", "amdgpu", "vfio", "nouveau"];
+    let is_on_topic = |word: &&str| {
+        let name = word.split('=').next().unwrap_or_default();
+        TOPICS.iter().any(|topic| name.contains(topic))
+    };
+    command_line.split_whitespace().filter(is_on_topic).join(" ")
 }
 
 /// The name under which an interface's `ethtool -S` counters are filed, as `name value` lines.

@@ -6,7 +6,7 @@ use std::{
     ops,
 };
 
-use crate::{BusId, Conflicts, Counters, Fact, LineRate, Merge, Micros, NumaNode, Source, merge_fields};
+use crate::{BusId, Conflicts, Counters, Fact, LineRate, Merge, NumaNode, Source, merge_fields};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nics(pub Vec<Nic>);
@@ -45,14 +45,14 @@ pub struct Nic {
     /// By their names in sysfs, such as `symbol_error`.
     pub counters: Counters<String>,
     pub gpu_direct: Fact<bool>,
-    pub latency: Fact<Micros>,
+
     /// It manages NVSwitches and carries no traffic between nodes.
     pub manages_switches: bool,
     pub source: Source,
 }
 merge_fields!(Nic: port, bus_id, link_layer, firmware, addresses, state, rate, rdma_mtu, interface_mtu, counters, manages_switches;
     quietly numa_node, rdma, model, guid, card, supported_rate, bit_error_rate, interface,
-    physical_state, lanes, gids, gpu_direct, latency; keep name, source);
+    physical_state, lanes, gids, gpu_direct; keep name, source);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkLayer {

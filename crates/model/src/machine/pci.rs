@@ -139,7 +139,7 @@ pub struct AcsControl(pub u16);
 
 impl AcsControl {
     /// Request redirect, completion redirect and egress control (Linux, drivers/pci/p2pdma.c).
-    pub const REDIRECT_BITS: u16 = 0x2c;
+    const REDIRECT_BITS: u16 = 0x2c;
 
     pub fn redirects(self) -> bool {
         self.0 & Self::REDIRECT_BITS != 0

@@ -33,6 +33,18 @@ pub enum Cpu {
     Power,
 }
 
+impl Cpu {
+    /// The x86 CPU with this CPUID vendor string.
+    pub fn x86(vendor: &str, family: Option<u32>, model: Option<u32>) -> Option<Self> {
+        match vendor.trim() {
+            "GenuineIntel" => Some(Self::Intel { model }),
+            "AuthenticAMD" | "HygonGenuine" => Some(Self::Amd { family }),
+            "CentaurHauls" | "Shanghai" => Some(Self::Zhaoxin),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IommuMode {
     Off,

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::{Results, figure, numbered_row, one_way};
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Json, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Json, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]

@@ -9,8 +9,9 @@ use busbw_model::{
 
 use super::{Results, figure, numbered_row, one_way};
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use busbw_model::{
 };
 
 use super::Message;
-use crate::hardware::text::{after, hex, lanes, pattern, pci_id};
+use crate::text::{after, hex, lanes, pattern, pci_id};
 
 #[derive(Default)]
 pub struct Bus {
@@ -79,8 +79,7 @@ fn severity(text: &str) -> AerSeverity {
 /// Takes an address, or the packed `id=0018` of older kernels.
 fn requester(text: &str) -> Option<BusId> {
     let Some(packed) = text.strip_prefix("id=") else { return text.parse().ok() };
-    let [bus, low] = hex::<u16>(packed)?.to_be_bytes();
-    Some(BusId::new(0, bus, low >> 3, low & 7))
+    Some(BusId::from_routing_id(0, hex(packed)?))
 }
 
 fn status_bit(device: BusId, name: &str) -> Option<HostEvent> {

@@ -6,8 +6,9 @@ use busbw_model::{
 };
 
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]

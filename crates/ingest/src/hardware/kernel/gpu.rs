@@ -3,7 +3,7 @@
 use busbw_model::machine::{DeviceRef, HostEvent, Xid};
 
 use super::Message;
-use crate::hardware::text::{after, leading_number, pattern, pci_id};
+use crate::text::{after, leading_number, pattern, pci_id};
 
 pub fn event(message: &Message<'_>) -> Option<HostEvent> {
     let text = message.text;

@@ -11,11 +11,11 @@ use busbw_model::{BusId, Fact, Machine, Source, machine::HostEvent};
 pub use fabric_manager::FabricManagerLog;
 pub use settings::Settings;
 
-use super::{
-    claim, found,
+use super::found;
+use crate::{
+    reader::{Claim, Found, Line, Reader, claim},
     text::{after, pattern},
 };
-use crate::reader::{Claim, Found, Line, Reader};
 
 #[derive(Default)]
 pub struct Log {

@@ -2,13 +2,14 @@
 
 use busbw_model::{
     Fact, Machine, Source,
+    capture::paths::bus_arguments,
     machine::{HostEvent, IommuMode},
 };
-use itertools::Itertools;
 
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]
@@ -34,10 +35,7 @@ impl Settings {
         if !(is_command_line.is_match(line.text) || is_asked() && line.text.contains("root=")) {
             return None;
         }
-        let matters = |word: &&str| {
-            ["iommu", "pci=", "pcie_", "numa", "amdgpu.", "nvidia."].iter().any(|part| word.contains(part))
-        };
-        let kept = line.text.split_whitespace().filter(matters).join(" ");
+        let kept = bus_arguments(line.text);
         let quote = if kept.is_empty() { "kernel command line, with no iommu or pci parameter" } else { &kept };
         let source = Source::new(line.file.clone(), Some(line.number), quote);
         self.machine.platform.kernel_command_line = Fact::new(kept, &source);
@@ -67,7 +65,7 @@ mod tests {
 
     #[test]
     fn only_parameters_about_the_bus_are_kept() {
-        let machine = host("BOOT_IMAGE=/vmlinuz root=/dev/sda1 ro rd.iscsi.password=hunter2 iommu=pt pci=realloc");
+        let machine = host("BOOT_IMAGE=/vmlinuz root=/dev/sda1 ro rd.iscsi.password=numa-hunter2 iommu=pt pci=realloc");
         assert_eq!(machine.platform.kernel_command_line.get().unwrap(), "iommu=pt pci=realloc");
         assert!(!format!("{machine:?}").contains("hunter2"));
     }

@@ -6,7 +6,7 @@ use busbw_model::{
 };
 
 use super::name;
-use crate::hardware::text::{after, hex, lanes, leading_number};
+use crate::text::{after, hex, lanes, leading_number};
 
 /// A line that matters, known by its first words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,12 +11,10 @@ use super::{
     name,
 };
 use crate::{
-    hardware::{
-        found,
-        text::{hex, pattern},
-    },
+    hardware::found,
     limits, pci_config,
     reader::{Claim, Found, Line, Reader},
+    text::{hex, pattern},
 };
 
 #[derive(Default)]
@@ -127,8 +125,7 @@ impl Listing {
         let Some(Entry { mut device, has_address, details, dump, .. }) = self.open.take() else { return };
         details.finish(&mut device);
         if !dump.is_empty() {
-            let source = device.source.clone();
-            let decoded = pci_config::decode(&dump, &source).into_device(device.bus_id, &source);
+            let decoded = pci_config::decode(device.bus_id, &dump, &device.source);
             device.merge(decoded, &mut Conflicts::default());
         }
         let pci = &mut self.machine.pci;

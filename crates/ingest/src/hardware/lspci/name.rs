@@ -6,7 +6,7 @@ use busbw_model::{
     machine::{PciClass, PciDevice},
 };
 
-use crate::hardware::text::{hex, pattern, pci_id};
+use crate::text::{hex, pattern, pci_id};
 
 /// Takes `NVIDIA Corporation GA102 [RTX A6000] [10de:2230] (rev a1)`, with or without the numbers.
 pub fn describe(device: &mut PciDevice, description: &str, source: &Source) {

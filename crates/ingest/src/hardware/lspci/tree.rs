@@ -7,11 +7,9 @@ use busbw_model::{BusId, Fact, Machine, Source, machine::Parent};
 
 use super::name;
 use crate::{
-    hardware::{
-        found,
-        text::{hex, pattern},
-    },
+    hardware::found,
     reader::{Claim, Found, Line, Reader},
+    text::{hex, pattern},
 };
 
 #[derive(Default)]

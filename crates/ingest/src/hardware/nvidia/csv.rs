@@ -2,8 +2,9 @@
 
 use super::fields::{Field, Inventory, throttle};
 use crate::{
-    hardware::{claim, found, text::after},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::after,
 };
 
 #[derive(Default)]

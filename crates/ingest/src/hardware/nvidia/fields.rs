@@ -8,11 +8,9 @@ use busbw_model::{
 };
 
 use crate::{
-    hardware::{
-        add_gpu,
-        text::{hex, lanes, leading_number, pattern},
-    },
+    hardware::add_gpu,
     limits,
+    text::{hex, lanes, leading_number, pattern},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,9 @@ use itertools::Itertools;
 
 use super::fields::{Field, Inventory};
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]

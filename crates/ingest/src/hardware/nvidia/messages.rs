@@ -3,8 +3,9 @@
 use busbw_model::{Fact, Machine, machine::HostEvent};
 
 use crate::{
-    hardware::{found, text::pattern},
+    hardware::found,
     reader::{Claim, Found, Line, Reader},
+    text::pattern,
 };
 
 #[derive(Default)]

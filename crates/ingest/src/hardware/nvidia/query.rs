@@ -4,11 +4,9 @@ use busbw_model::{BusId, machine::PcieCounter};
 
 use super::fields::{Field, Inventory, throttle};
 use crate::{
-    hardware::{
-        found,
-        text::{leading_number, pattern},
-    },
+    hardware::found,
     reader::{Claim, Found, Line, Reader},
+    text::{leading_number, pattern},
 };
 
 #[derive(Default)]

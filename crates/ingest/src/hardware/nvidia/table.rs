@@ -4,8 +4,9 @@ use busbw_model::{Fact, Source, catalog, machine::GpuProcess};
 
 use super::fields::{Field, Inventory, take_list};
 use crate::{
-    hardware::{claim, found, text::pattern},
-    reader::{Claim, Found, Line, Reader},
+    hardware::found,
+    reader::{Claim, Found, Line, Reader, claim},
+    text::pattern,
 };
 
 #[derive(Default)]

@@ -8,9 +8,9 @@ use busbw_model::{
 };
 
 use crate::{
-    hardware::{add_gpu, add_nic, claim},
+    hardware::{add_gpu, add_nic},
     limits,
-    reader::{Claim, Found, Line, Reader},
+    reader::{Claim, Found, Line, Reader, claim},
 };
 
 #[derive(Default)]

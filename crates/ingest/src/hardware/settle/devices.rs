@@ -6,7 +6,7 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
-use crate::hardware::{add_gpu, text::pattern};
+use crate::{hardware::add_gpu, text::pattern};
 
 /// Gives ports their addresses, and puts devices that only a driver named under the bridge that leads to their bus.
 pub fn locate(machine: &mut Machine) {

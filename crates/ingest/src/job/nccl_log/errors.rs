@@ -7,6 +7,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::info::address_in;
+use crate::text::number_after;
 
 /// Tells the event from the whole line, once its phrase has been found there.
 type Classify = fn(&str) -> Option<Event>;
@@ -183,12 +184,6 @@ fn pinning(line: &str) -> Option<Event> {
     let reason = line.split_once(" failed")?.1;
     let is_memory = reason.contains("Cannot allocate memory") || !reason.contains("error");
     Some(if is_memory { Event::PinningFailed } else { Event::RegistrationFailed })
-}
-
-/// The whole number that follows the first `label`.
-pub fn number_after(text: &str, label: &str) -> Option<u32> {
-    let rest = text.split_once(label)?.1.trim_start();
-    rest[..rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len())].parse().ok()
 }
 
 #[cfg(test)]

@@ -3,17 +3,14 @@
 use std::{collections::btree_map::Entry, net::IpAddr, sync::LazyLock};
 
 use busbw_model::{
-    Bandwidth, BusId, Conflicts, ConnectError, CpuSet, Fact, LineRate, NcclEvent, Version,
+    Bandwidth, BusId, ConnectError, CpuSet, Fact, LineRate, NcclEvent, Version,
     job::{Interface, Job, Network, Rank, RingSearch, Transport},
     machine::{LinkLayer, Nic, PortState},
 };
 use memchr::memmem::Finder;
 
-use super::{
-    errors::{self, number_after},
-    hosts::LogHost,
-};
-use crate::{limits, reader::Line};
+use super::{errors, hosts::LogHost};
+use crate::{hardware::add_nic, limits, reader::Line, text::number_after};
 
 /// One message together with where it goes. Most messages repeat, so nothing is built for one that is known.
 pub struct Info<'a> {
@@ -46,7 +43,7 @@ impl Info<'_> {
             "Pattern" => self.search(rest),
             "NVLS" => self.nvls(rest),
             "GPU" if rest.starts_with("Direct RDMA") => self.gpu_direct(rest),
-            "DMA-BUF" if rest.starts_with("is available") => self.event(NcclEvent::DmaBuf),
+
             "Invalid" => self.invalid_value(rest),
             "Failed"
             | "Count"
@@ -186,11 +183,10 @@ impl Info<'_> {
         if made.ends_with("ndevs=1") && self.host.machine.nics.find(name).is_none_or(|nic| !nic.rate.is_known()) {
             let source = self.line.source();
             let rate = LineRate(f64::from(number_after(made, "speed=")?) / 1e3);
-            self.add_nic(Nic {
-                rate: Fact::new(rate, &source),
-                rdma: Fact::new(true, &source),
-                ..Nic::new(name, &source)
-            });
+            add_nic(
+                &mut self.host.machine,
+                Nic { rate: Fact::new(rate, &source), rdma: Fact::new(true, &source), ..Nic::new(name, &source) },
+            );
         }
         Some(())
     }
@@ -215,16 +211,10 @@ impl Info<'_> {
             let mut nic =
                 Nic { port: port.parse().ok(), link_layer: Fact::maybe(layer, &source), ..Nic::new(name, &source) };
             (nic.rdma, nic.state) = (Fact::new(true, &source), Fact::new(PortState::Active, &source));
-            self.add_nic(nic);
+            add_nic(&mut self.host.machine, nic);
             names.push(name.to_owned());
         }
         learn(&mut self.host.machine.nccl.nics, self.line, || Some(names).filter(|names| !names.is_empty()))
-    }
-
-    fn add_nic(&mut self, nic: Nic) {
-        if self.host.machine.nics.len() < limits::NICS_PER_HOST {
-            self.host.machine.nics.add(nic, &mut Conflicts::default());
-        }
     }
 
     fn network(&mut self, name: &str) -> Option<()> {
@@ -249,9 +239,7 @@ impl Info<'_> {
 
     fn driver(&mut self, code: &str) -> Option<()> {
         let code = code.parse::<u32>().ok().filter(|code| (9_000..100_000).contains(code))?;
-        learn(&mut self.host.machine.software.driver_cuda, self.line, || {
-            Some(Version::new(code / 1000, code % 1000 / 10))
-        })
+        learn(&mut self.host.machine.software.driver_cuda, self.line, || Some(Version::from_cuda_code(code)))
     }
 
     /// `Setting affinity for GPU 0 to ff,00ff` or `Affinity for GPU 0 is 0-7. (GPU affinity = 0-7 ; ...`

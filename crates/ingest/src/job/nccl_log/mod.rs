@@ -8,20 +8,22 @@ mod header;
 mod hosts;
 mod info;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use busbw_model::{
     Evidence, Fact, Machine, NcclEvent,
     job::{Job, Network, Rank, Transport},
 };
-use regex::Regex;
 
 use self::{
     header::{Header, Level},
     hosts::{LogHost, LogHosts},
     info::Info,
 };
-use crate::reader::{Found, Line};
+use crate::{
+    reader::{Found, Line},
+    text::{number_after, pattern},
+};
 
 pub struct NcclLogs {
     file: Arc<str>,
@@ -138,16 +140,13 @@ impl NcclLogs {
 
     /// nccl-tests prints a row in pieces, so its last cell may be glued to a host's name.
     fn unglue_from_row(&self, text: &str, header: &mut Header<'_>) {
-        static CELL: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^(?:sum|prod|max|min|avg|none|float|half|double|-1|A|[0-9]e[-+][0-9]{2}|[0-9])")
-                .expect("a fixed pattern")
-        });
+        let cell = pattern!(r"^(?:sum|prod|max|min|avg|none|float|half|double|-1|A|[0-9]e[-+][0-9]{2}|[0-9])");
         let before = &text[..header.start];
         if before.ends_with("  ") && before.trim_end().ends_with(|c: char| c.is_ascii_alphanumeric())
             || before.ends_with(" N/")
         {
             let known = self.hosts.known_ending(header.host).map(|length| header.host.len() - length);
-            let glued = known.or_else(|| Some(CELL.find(header.host)?.end())).unwrap_or(0);
+            let glued = known.or_else(|| Some(cell.find(header.host)?.end())).unwrap_or(0);
             header.shed(glued);
         }
     }
@@ -188,7 +187,7 @@ fn settle_network(host: &mut LogHost) {
 /// Whether a timeout hit one of a job's first collectives. After many, the links are known to work.
 fn is_at_start(timeout: &str) -> bool {
     const FIRST_COLLECTIVES: u32 = 10;
-    errors::number_after(timeout, "SeqNum=").is_none_or(|number| number <= FIRST_COLLECTIVES)
+    number_after(timeout, "SeqNum=").is_none_or(|number| number <= FIRST_COLLECTIVES)
 }
 
 /// Warnings that healthy jobs print.

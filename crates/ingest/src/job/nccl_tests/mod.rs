@@ -11,6 +11,7 @@ use self::{row::Pending, run::Run};
 use crate::{
     limits,
     reader::{Claim, Found, Line, Reader},
+    text::hex,
 };
 
 #[derive(Default)]
@@ -174,7 +175,7 @@ fn rank(text: &str, line: &Line<'_>) -> Option<Rank> {
 fn rank_at(address: &str, gpu_name: &str, source: Source) -> Rank {
     Rank {
         bus_id: address.parse().ok(),
-        bus_number: address.strip_prefix("0x").and_then(|bus| u8::from_str_radix(bus, 16).ok()),
+        bus_number: address.strip_prefix("0x").and_then(hex),
         gpu_name: Some(crate::printable(gpu_name.trim())).filter(|name| !name.is_empty()),
         source,
         ..Rank::default()

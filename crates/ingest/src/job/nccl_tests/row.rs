@@ -109,7 +109,7 @@ impl Printed {
     }
 }
 
-pub fn is_cell(word: &str) -> bool {
+fn is_cell(word: &str) -> bool {
     word == "N/A" || word.trim_end_matches('*').parse::<f64>().is_ok()
 }
 

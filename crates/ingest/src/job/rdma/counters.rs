@@ -3,7 +3,7 @@
 use busbw_model::{Conflicts, Counter, Evidence, Fact, Machine, Merge, machine::Nic};
 
 use super::{add_port, argument, rdma_port};
-use crate::reader::{Claim, Found, Line, Reader};
+use crate::reader::{Claim, Found, Line, Reader, claim};
 
 /// The InfiniBand specification's names, and those of sysfs.
 const NAMES: [(&str, &str); 11] = [
@@ -33,9 +33,7 @@ pub struct PortCounters {
 impl Reader for PortCounters {
     fn read(&mut self, line: &Line<'_>) -> Claim {
         let text = line.text.trim();
-        let read =
-            self.perfquery(text, line).or_else(|| self.query_errors(text, line)).or_else(|| self.ethtool(text, line));
-        read.map_or(Claim::NotMine, |()| Claim::Mine)
+        claim(self.perfquery(text, line).or_else(|| self.query_errors(text, line)).or_else(|| self.ethtool(text, line)))
     }
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {

@@ -8,8 +8,11 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
-use super::{guid, lanes, rate_of};
-use crate::reader::{Claim, Found, Line, Reader};
+use super::{lanes, rate_of};
+use crate::{
+    reader::{Claim, Found, Line, Reader, claim},
+    text::guid,
+};
 
 #[derive(Default)]
 pub struct Discovery {
@@ -22,12 +25,11 @@ pub struct Discovery {
 impl Reader for Discovery {
     fn read(&mut self, line: &Line<'_>) -> Claim {
         let text = line.text.trim();
-        let read = match text.split_ascii_whitespace().next() {
+        claim(match text.split_ascii_whitespace().next() {
             Some("Switch" | "Ca") => quoted_node(text).map(|node| self.node = Some(node)),
             Some("SW" | "CA") => self.port_row(text, line),
             _ => self.port_entry(text, line),
-        };
-        read.map_or(Claim::NotMine, |()| Claim::Mine)
+        })
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {

@@ -7,7 +7,7 @@ use busbw_model::{
 use serde_json::Value;
 
 use super::{add_port, argument, lanes, physical_state, port_state, rate_of, rdma_port};
-use crate::reader::{Claim, Found, Json, Line, Reader};
+use crate::reader::{Claim, Found, Json, Line, Reader, claim};
 
 #[derive(Default)]
 pub struct Mlxlink {
@@ -32,9 +32,7 @@ impl Reader for Mlxlink {
             return Claim::Mine;
         }
         let field = self.port.as_mut().zip(text.split_once(" : "));
-        field
-            .and_then(|(port, (key, value))| port.field(key.trim(), value.trim(), || line.source()))
-            .map_or(Claim::NotMine, |()| Claim::Mine)
+        claim(field.and_then(|(port, (key, value))| port.field(key.trim(), value.trim(), || line.source())))
     }
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {

@@ -9,11 +9,11 @@ mod status;
 
 use busbw_model::{
     Conflicts, Evidence, Fact, LineRate, Machine, Merge, Source,
-    machine::{LinkLayer, Nic, PhysicalState, PortState},
+    machine::{Nic, PhysicalState, PortState},
 };
 
 use crate::{
-    limits,
+    hardware::add_nic,
     reader::{Found, Reader},
 };
 
@@ -32,15 +32,10 @@ fn rdma_port(name: &str, port: Option<u8>, source: &Source) -> Nic {
     Nic { port, rdma: Fact::new(true, source), ..Nic::new(name, source) }
 }
 
-/// The ports as one host's. One past the limit is kept, for the pipeline to refuse.
+/// The ports as one host's.
 fn found_ports(format: &'static str, ports: impl IntoIterator<Item = Nic>) -> Option<Found> {
     let mut machine = Machine::default();
-    for nic in ports {
-        if machine.nics.len() > limits::NICS_PER_HOST {
-            break;
-        }
-        machine.nics.add(nic, &mut Conflicts::default());
-    }
+    ports.into_iter().for_each(|nic| add_nic(&mut machine, nic));
     (!machine.nics.is_empty()).then(|| Found::host(format, machine))
 }
 
@@ -88,14 +83,6 @@ fn physical_state(text: &str) -> Option<PhysicalState> {
     })
 }
 
-fn link_layer(text: &str) -> Option<LinkLayer> {
-    match text {
-        "InfiniBand" | "IB" => Some(LinkLayer::InfiniBand),
-        "Ethernet" => Some(LinkLayer::Ethernet),
-        _ => None,
-    }
-}
-
 /// The nominal rate of a link of an InfiniBand generation, as `ibstat` prints it.
 fn rate_of(lanes: u8, generation: &str) -> Option<LineRate> {
     let per_lane = match generation {
@@ -120,11 +107,6 @@ fn lanes(text: &str) -> Option<u8> {
 /// The first word as a number that a rate can be.
 fn figure(text: &str) -> Option<f64> {
     text.split_ascii_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0)
-}
-
-/// `0x0002c903004e26b1` or `0002:c903:004e:26b1`.
-fn guid(text: &str) -> Option<u64> {
-    u64::from_str_radix(&text.trim_start_matches("0x").replace(':', ""), 16).ok()
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use busbw_model::{
 use itertools::Itertools;
 
 use super::{found_ports, physical_state, port_state, rdma_port};
-use crate::reader::{Claim, Found, Line, Reader};
+use crate::reader::{Claim, Found, Line, Reader, claim};
 
 #[derive(Default)]
 pub struct OneLine(Vec<(&'static str, Nic)>);
@@ -20,10 +20,7 @@ impl Reader for OneLine {
             text if text.contains("v1") || text.contains("v2") => gid(line).map(|nic| ("show_gids", nic)),
             _ => None,
         };
-        port.map_or(Claim::NotMine, |port| {
-            self.0.push(port);
-            Claim::Mine
-        })
+        claim(port.map(|port| self.0.push(port)))
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {

@@ -6,8 +6,11 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
-use super::{figure, link_layer, rdma_port};
-use crate::reader::{Claim, Found, Line, Reader};
+use super::{figure, rdma_port};
+use crate::{
+    reader::{Claim, Found, Line, Reader, claim},
+    text::link_layer,
+};
 
 /// Smaller messages measure the message rate, not the link.
 const SMALLEST_TELLING: Bytes = Bytes::kib(64);
@@ -25,7 +28,7 @@ pub struct Perftest {
 
 impl Reader for Perftest {
     fn read(&mut self, line: &Line<'_>) -> Claim {
-        self.read_line(line.text.trim(), line).map_or(Claim::NotMine, |()| Claim::Mine)
+        claim(self.read_line(line.text.trim(), line))
     }
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {

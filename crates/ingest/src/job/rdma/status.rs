@@ -5,8 +5,11 @@ use busbw_model::{
     machine::{Gid, Nic, PortState},
 };
 
-use super::{argument, figure, found_ports, guid, lanes, link_layer, physical_state, port_state, rdma_port};
-use crate::reader::{Claim, Found, Line, Reader};
+use super::{argument, figure, found_ports, lanes, physical_state, port_state, rdma_port};
+use crate::{
+    reader::{Claim, Found, Line, Reader, claim},
+    text::{guid, link_layer},
+};
 
 #[derive(Default)]
 pub struct Status {
@@ -22,8 +25,7 @@ pub struct Status {
 impl Reader for Status {
     fn read(&mut self, line: &Line<'_>) -> Claim {
         let text = line.text.trim();
-        let is_mine = self.heading(text, line).or_else(|| self.field(text, line)).is_some();
-        if is_mine { Claim::Mine } else { Claim::NotMine }
+        claim(self.heading(text, line).or_else(|| self.field(text, line)))
     }
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {

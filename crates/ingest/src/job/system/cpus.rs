@@ -10,8 +10,7 @@ pub fn field(text: &str, line: &Line<'_>, machine: &mut Machine) -> Option<()> {
     match (key, platform.cpu.value()) {
         ("Architecture", _) if value == "aarch64" => platform.cpu = Fact::new(Cpu::Arm, &source()),
         ("Architecture", _) if value.starts_with("ppc64") => platform.cpu = Fact::new(Cpu::Power, &source()),
-        ("Vendor ID", _) if value == "GenuineIntel" => platform.cpu = Fact::new(Cpu::Intel { model: None }, &source()),
-        ("Vendor ID", _) if value == "AuthenticAMD" => platform.cpu = Fact::new(Cpu::Amd { family: None }, &source()),
+        ("Vendor ID", _) => platform.cpu = Fact::new(Cpu::x86(value, None, None)?, &source()),
         ("Model", Some(Cpu::Intel { .. })) => platform.cpu.suppose(Cpu::Intel { model: Some(value.parse().ok()?) }),
         ("CPU family", Some(Cpu::Amd { .. })) => platform.cpu.suppose(Cpu::Amd { family: Some(value.parse().ok()?) }),
         ("Model name", _) => platform.cpu_name = Fact::new(value.to_owned(), &source()),

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use busbw_model::{Lanes, PciId};
+use busbw_model::{Lanes, PciId, machine::LinkLayer};
 
 /// A regular expression that is compiled once.
 macro_rules! pattern {
@@ -12,12 +12,17 @@ macro_rules! pattern {
         &*PATTERN
     }};
 }
-pub(super) use pattern;
+pub(crate) use pattern;
 
 /// The whole number with which a text begins, whatever unit follows.
 pub fn leading_number<T: FromStr>(text: &str) -> Option<T> {
     let text = text.trim_start();
     text[..text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len())].parse().ok()
+}
+
+/// The whole number that follows the first `label`.
+pub fn number_after(text: &str, label: &str) -> Option<u32> {
+    leading_number(after(text, label)?)
 }
 
 pub fn lanes(text: &str) -> Option<Lanes> {
@@ -36,4 +41,17 @@ pub fn pci_id(vendor: &str, device: &str) -> Option<PciId> {
 
 pub fn after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
     text.split_once(marker).map(|(_, rest)| rest)
+}
+
+/// `0x0002c903004e26b1` or `0002:c903:004e:26b1`.
+pub fn guid(text: &str) -> Option<u64> {
+    hex(&text.replace(':', ""))
+}
+
+pub fn link_layer(text: &str) -> Option<LinkLayer> {
+    match text {
+        "InfiniBand" | "IB" => Some(LinkLayer::InfiniBand),
+        "Ethernet" => Some(LinkLayer::Ethernet),
+        _ => None,
+    }
 }
