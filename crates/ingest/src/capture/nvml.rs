@@ -1,7 +1,8 @@
 //! NVIDIA's GPUs, from NVML's answers. The meaning of each number is that of `nvml.h`.
 
 use busbw_model::{
-    Bandwidth, BusId, Bytes, Conflicts, Counter, Fact, Gap, Lanes, Machine, Merge, PciId, PcieGen, Source, Version,
+    Bandwidth, BusId, Bytes, Conflicts, Counter, Counters, Fact, Gap, Lanes, Machine, Merge, PciId, PcieGen, Source,
+    Version,
     capture::{
         Sample,
         nvml::{
@@ -32,7 +33,7 @@ const PCIE_COUNTERS: [(&str, PcieCounter); 11] = [
     ("PCIE_COUNT_FATAL_ERROR", PcieCounter::Fatal),
 ];
 
-/// Hopper's and Blackwell's fields. Earlier GPUs number the first three 0 to 2 in a call of their own.
+/// Hopper's and Blackwell's fields.
 const LINK_COUNTERS: [(&str, GpuPortCounter); 6] = [
     ("NVLINK_ERROR_DL_REPLAY", GpuPortCounter::Replay),
     ("NVLINK_ERROR_DL_RECOVERY", GpuPortCounter::Recovery),
@@ -41,6 +42,10 @@ const LINK_COUNTERS: [(&str, GpuPortCounter); 6] = [
     ("NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS", GpuPortCounter::FailedRecovery),
     ("NVLINK_COUNT_EFFECTIVE_ERRORS", GpuPortCounter::Uncorrected),
 ];
+
+/// Earlier GPUs' counters, in the order of `nvmlNvLinkErrorCounter_t`. CRC errors come for flow control, then for data.
+const NUMBERED_LINK_COUNTERS: [GpuPortCounter; 4] =
+    [GpuPortCounter::Replay, GpuPortCounter::Recovery, GpuPortCounter::Crc, GpuPortCounter::Crc];
 
 pub(super) fn read(view: &View<'_>, machine: &mut Machine) {
     let Some(nvml) = &view.capture.nvml else { return };
@@ -299,21 +304,27 @@ impl<'a> History<'a> {
         };
         let is_up = first.value() != Some(GpuPortState::Inactive);
         let common = if is_up { rate("NVLINK_SPEED_MBPS_COMMON") } else { Fact::default() };
-        let counter = |(number, &(field, kind)): (u32, &(&str, GpuPortCounter))| {
-            let numbered = || self.whole_counter(&key("nvmlDeviceGetNvLinkErrorCounter", &[link, number]));
-            Some((kind, self.whole_counter(&key(field, &[link])).or_else(numbered)?))
-        };
+
         Some(GpuPort {
             state,
             speed: rate(&key("NVLINK_GET_SPEED", &[link])).or(&common).clone(),
             peer: if is_up { self.first.peer(link) } else { Fact::default() },
-            errors: (0..).zip(&LINK_COUNTERS).filter_map(counter).collect(),
+            errors: self.port_errors(link),
             // A mantissa of four bits over a negative exponent of eight.
             bit_error_rate: self.first.number(&key("NVLINK_COUNT_EFFECTIVE_BER", &[link]), |packed| {
                 Some((packed >> 8 & 0xf) as f64 * 10_f64.powi(-((packed & 0xff) as i32)))
             }),
             ..GpuPort::default()
         })
+    }
+
+    /// Of two counters of one kind, the worse stands.
+    fn port_errors(&self, link: u32) -> Counters<GpuPortCounter> {
+        let named = LINK_COUNTERS.map(|(field, kind)| (kind, key(field, &[link])));
+        let numbered = NUMBERED_LINK_COUNTERS.into_iter().zip(0..);
+        let numbered = numbered.map(|(kind, number)| (kind, key("nvmlDeviceGetNvLinkErrorCounter", &[link, number])));
+        let counters = numbered.chain(named).filter_map(|(kind, call)| Some((kind, self.whole_counter(&call)?)));
+        counters.sorted_by_key(|(_, counter)| (counter.growth(), counter.total)).collect()
     }
 
     fn state(&self) -> GpuState {
@@ -351,5 +362,25 @@ impl<'a> History<'a> {
             pcie_traffic: ways().zip(0..).filter_map(over_pcie).collect(),
             link_traffic: ways().zip(NVLINK_TRAFFIC_FIELDS).filter_map(over_links).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use busbw_model::capture::{Capture, nvml::Nvml};
+
+    use super::*;
+
+    #[test]
+    fn an_ampere_link_s_data_crc_errors_are_no_recoveries() {
+        let count = |(kind, count)| (key("nvmlDeviceGetNvLinkErrorCounter", &[0, kind]), Reply::Number(count));
+        let mut replies: Replies = (0..).zip([1, 2, 3, 40]).map(count).collect();
+        replies.insert(key("nvmlDeviceGetNvLinkState", &[0]), Reply::Number(1));
+        let capture = Capture { nvml: Some(Nvml { gpus: vec![replies], ..Nvml::default() }), ..Capture::new() };
+        let errors = &crate::capture::machine(&capture, &[]).gpus[0].ports[&0].errors;
+        assert_eq!(
+            errors.iter().map(|(&kind, counter)| (kind, counter.total)).collect_vec(),
+            [(GpuPortCounter::Replay, 1), (GpuPortCounter::Recovery, 2), (GpuPortCounter::Crc, 40)]
+        );
     }
 }
