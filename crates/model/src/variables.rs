@@ -72,8 +72,10 @@ impl Variables {
         let Some(list) = self.get(name) else { return true };
         let (excludes, list) = list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
         let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
-        let mut entries = list.split(',').filter_map(|entry| entry.split(':').next());
-        excludes != entries.any(|entry| if exact { device == entry } else { device.starts_with(entry) })
+        let mut entries =
+            list.split(',').filter_map(|entry| entry.split(':').next()).filter(|it| !it.is_empty()).peekable();
+        let matches = |entry| if exact { device == entry } else { device.starts_with(entry) };
+        excludes != (entries.peek().is_none() || entries.any(matches))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &Source)> {
@@ -119,5 +121,6 @@ mod tests {
             variables.selects("NCCL_IB_HCA", "mlx5_10")
         };
         assert_eq!(["mlx5_1:1", "=mlx5_1:1,mlx5_2", "^=mlx5_1", "^mlx4,mlx5"].map(selects), [true, false, true, false]);
+        assert_eq!(["mlx5_2,", "^mlx5_2,", ""].map(selects), [false, true, true], "NCCL skips empty entries");
     }
 }
