@@ -44,7 +44,7 @@ fn ring_buffer() -> io::Result<Vec<u8>> {
 fn relevant_lines(log: &str) -> String {
     static RELEVANT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
-            r"NVRM|nvidia|nvswitch|nouveau|amdgpu|kfd|mlx[45]|infiniband|AER|PCIe|pcieport|pciehp|DPC|DMAR|AMD-Vi|iommu:|IOMMU|Hardware Error|BAR \d.*(?:no space|failed)",
+            r"NVRM|nvidia|nvswitch|nouveau|amdgpu|kfd|mlx[45]|infiniband|AER|PCIe|pcieport|pciehp|DPC|DMAR|AMD-Vi|iommu:|IOMMU|Hardware Error|BAR \d.*(?:no space|failed|assigned)",
         )
         .expect("the pattern is valid")
     });
@@ -69,5 +69,12 @@ mod tests {
                    <4>[9.5] NVRM: Xid (PCI:0000:05:00): 79, GPU has fallen off the bus.\n";
         let kept = "[9.5] NVRM: Xid (PCI:0000:05:00): 79, GPU has fallen off the bus.";
         assert_eq!(relevant_lines(log), kept);
+    }
+
+    #[test]
+    fn the_line_that_places_a_bar_is_kept_with_the_failure_before_it() {
+        let log = "pci 0000:41:00.0: BAR 1: no space for [mem size 0x10000000 64bit pref]\n\
+            pci 0000:41:00.0: BAR 1: assigned [mem 0x3800000000-0x380fffffff 64bit pref]";
+        assert_eq!(relevant_lines(log), log);
     }
 }
