@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::row::{Printed, Timing};
 
 /// The collective that would print this row, if only one would.
-pub fn collective(row: &Printed, rank_count: Option<u32>, has_operation_column: bool) -> Option<Collective> {
+pub fn collective(row: &Printed, rank_count: Option<u32>, heading: Option<&str>) -> Option<Collective> {
     let Timing { algbw, busbw, wrong, .. } = row.out_of_place;
     // Neither alltoall nor sendrecv checks its in-place result.
     let skips_in_place = wrong.map(|_| row.in_place.is_some_and(|timing| timing.wrong.is_none()));
@@ -14,11 +14,8 @@ pub fn collective(row: &Printed, rank_count: Option<u32>, has_operation_column: 
     match (row.shares()? > 1, row.operation.is_some(), row.root.is_some()) {
         (true, true, _) => Some(Collective::ReduceScatter),
         (true, false, true) => None,
-        (true, false, false) => match skips_in_place {
-            Some(true) => Some(Collective::Alltoall),
-            Some(false) => Some(Collective::AllGather),
-            None => (!has_operation_column).then_some(Collective::AllGather),
-        },
+        (true, false, false) if !row.has_root_column => old_gather_or_alltoall(row, heading),
+        (true, false, false) => Some(if skips_in_place? { Collective::Alltoall } else { Collective::AllGather }),
         (false, true, true) => Some(Collective::Reduce),
         (false, false, true) => Some(Collective::Broadcast),
         (false, true, false) if skips_in_place == Some(true) || is_unscaled && rank_count > Some(2) => {
@@ -27,6 +24,21 @@ pub fn collective(row: &Printed, rank_count: Option<u32>, has_operation_column: 
         (false, true, false) => Some(Collective::AllReduce),
         (false, false, false) => is_unscaled.then_some(Collective::Sendrecv),
     }
+}
+
+/// Until 2022 only alltoall had a blank `redop` column, and only its in-place result was wrong by design.
+fn old_gather_or_alltoall(row: &Printed, heading: Option<&str>) -> Option<Collective> {
+    let is_alltoall = match heading {
+        Some(heading) => heading.contains("redop"),
+        None => row.in_place?.wrong? > row.out_of_place.wrong?,
+    };
+    Some(if is_alltoall { Collective::Alltoall } else { Collective::AllGather })
+}
+
+/// Whether a collective could print this row. One that moves the whole buffer has no share for each rank.
+pub fn could_print(collective: Collective, row: &Printed) -> bool {
+    use Collective::{AllReduce, Broadcast, Reduce, Sendrecv};
+    row.shares() <= Some(1) || !matches!(collective, AllReduce | Broadcast | Reduce | Sendrecv)
 }
 
 /// The number of ranks that the row's own figures leave possible, if that is only one.

@@ -20,7 +20,7 @@ pub fn read(json: &Json<'_>) -> Option<Found> {
     let ranks = ranks(json, config);
     let largest = rows.iter().max_by_key(|row| row.size);
     let listed = Some(ranks.len() as u32).filter(|&count| count > 0);
-    let collective = collective_in(program).or_else(|| infer::collective(largest?, listed, true));
+    let collective = collective_in(program).or_else(|| infer::collective(largest?, listed, None));
     let rank_count = largest.and_then(|row| infer::rank_count(row, collective)).or(listed);
     let has_failed = json.value["out_of_bounds"]["okay"] == "false";
     let mut run = Measurement {
@@ -28,7 +28,7 @@ pub fn read(json: &Json<'_>) -> Option<Found> {
         node_count: infer::node_count(&ranks, rank_count),
         ranks,
         rank_count,
-        rows: rows.into_iter().filter(|row| row.size > 0).map(|row| row.into_row(1.0)).collect(),
+        rows: rows.into_iter().filter(|row| row.size > 0).map(|row| row.into_row(collective, 1.0)).collect(),
         nccl_version: whole(&json.value["nccl_version"]).map(Version::from_nccl_code),
         finished: json.value.get("out_of_bounds").is_some(),
         failed_validation: has_failed.then(|| json.source("\"out_of_bounds\"", "out_of_bounds: okay false")),
@@ -63,6 +63,7 @@ fn rows(json: &Json<'_>) -> Vec<Printed> {
             datatype: result["type"].as_str()?.to_owned(),
             operation: result["redop"].as_str().filter(|&name| name != "none").map(str::to_owned),
             root: result["root"].as_str().and_then(|root| root.trim().parse().ok()),
+            has_root_column: true,
             out_of_place,
             in_place: timing(result, "in_place"),
             source: json.source_at(offset, &quote),

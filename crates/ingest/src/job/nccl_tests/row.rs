@@ -1,6 +1,6 @@
 //! One row of an nccl-tests table, in any of its forms since 2017.
 
-use busbw_model::{Bandwidth, Bytes, Micros, Source, measurement::Row};
+use busbw_model::{Bandwidth, Bytes, Collective, Micros, Source, measurement::Row};
 
 /// A row as printed, with the columns that tell the collective.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct Printed {
     pub operation: Option<String>,
     /// `None` where the column is absent or says -1.
     pub root: Option<u32>,
+    /// Since August 2022 every table has this column.
+    pub has_root_column: bool,
     pub out_of_place: Timing,
     pub in_place: Option<Timing>,
     pub source: Source,
@@ -69,6 +71,7 @@ impl Pending {
     pub fn finish(self) -> Option<Printed> {
         let Self { mut row, cells, text } = self;
         let has_root = has_root(row.size, &cells)?;
+        row.has_root_column = has_root;
         row.root = cells[0].parse().ok().filter(|_| has_root);
         let cells = &cells[usize::from(has_root)..];
         let width = if cells.len() >= 2 * CELLS_PER_ITERATION { CELLS_PER_ITERATION } else { CELLS };
@@ -94,9 +97,11 @@ impl Printed {
         algbw > 0.05 && self.size as f64 / time / 1e3 > 100.0 * algbw
     }
 
-    pub fn into_row(self, microseconds_per_unit: f64) -> Row {
-        let wrong =
-            [Some(self.out_of_place), self.in_place].into_iter().flatten().filter_map(|timing| timing.wrong).max();
+    pub fn into_row(self, collective: Option<Collective>, microseconds_per_unit: f64) -> Row {
+        // These cannot run in place. Until 2022 they printed the resulting error all the same.
+        let checked_in_place =
+            self.in_place.filter(|_| !matches!(collective, Some(Collective::Alltoall | Collective::Sendrecv)));
+        let wrong = self.out_of_place.wrong.max(checked_in_place.and_then(|timing| timing.wrong));
         Row {
             size: Bytes(self.size),
             time: Micros(self.out_of_place.time * microseconds_per_unit),

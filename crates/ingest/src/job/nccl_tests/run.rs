@@ -108,10 +108,7 @@ impl Run {
         self.measurement.breaks_off = self.breaks_off();
         let listed = self.measurement.ranks.iter().map(|rank| rank.rank.saturating_add(1)).max();
         let heading = self.heading.as_ref().map_or("", |heading| &heading.text);
-        if let (None, Some(row)) = (self.measurement.collective, self.telling_row()) {
-            self.measurement.collective =
-                infer::collective(row, listed, heading.is_empty() || heading.contains("redop"));
-        }
+        let collective = self.collective(listed);
         let rank_count = self
             .inferred_rank_count()
             .or(listed.filter(|_| self.rank_list_is_whole || self.heading.is_none() && !self.has_gaps));
@@ -119,15 +116,14 @@ impl Run {
         // A run of several types, operations or roots is judged by its first, and by any wrong result.
         let kind = |row: &Printed| (row.datatype.clone(), row.operation.clone(), row.root);
         let first_kind = self.rows.first().map(kind);
-        let rows = self
-            .rows
-            .into_iter()
-            .map(|row| (Some(kind(&row)) == first_kind, row.into_row(if in_milliseconds { 1e3 } else { 1.0 })));
+        let rows = self.rows.into_iter().map(|row| {
+            (Some(kind(&row)) == first_kind, row.into_row(collective, if in_milliseconds { 1e3 } else { 1.0 }))
+        });
         let rows = rows
             .filter(|(is_first_kind, row)| *is_first_kind && row.size.0 > 0 || row.wrong > Some(0))
             .map(|(_, row)| row);
         let node_count = infer::node_count(&self.measurement.ranks, rank_count);
-        Measurement { rows: rows.collect(), rank_count, node_count, ..self.measurement }
+        Measurement { collective, rows: rows.collect(), rank_count, node_count, ..self.measurement }
     }
 
     /// Whether the rows stop well short of the size that the header announced, for no reason that the output gives.
@@ -150,9 +146,14 @@ impl Run {
 
     /// The table outranks the rank lines, which people cut short without a mark, and which list every group of a split run.
     fn inferred_rank_count(&self) -> Option<u32> {
-        let row = self.telling_row()?;
-        let collective = self.measurement.collective.or_else(|| infer::collective(row, None, true));
-        infer::rank_count(row, collective)
+        infer::rank_count(self.telling_row()?, self.collective(None))
+    }
+
+    /// The table outranks the command, which may be that of an earlier run.
+    fn collective(&self, rank_count: Option<u32>) -> Option<Collective> {
+        let Some(row) = self.telling_row() else { return self.measurement.collective };
+        let named = self.measurement.collective.filter(|&named| infer::could_print(named, row));
+        named.or_else(|| infer::collective(row, rank_count, self.heading.as_ref().map(|heading| &*heading.text)))
     }
 }
 

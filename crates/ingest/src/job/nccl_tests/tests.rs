@@ -54,6 +54,29 @@ fn the_columns_tell_the_collective() {
 }
 
 #[test]
+fn an_old_alltoall_is_told_by_its_blank_column_and_its_in_place_error_is_no_fault() {
+    let told = |heading: &str, errors: [&str; 2]| {
+        let [first, second] = errors;
+        let run =
+            only_run(&format!("{heading}\n100000000 3125000 float 10000 10.00 8.75 {first} 10000 10.00 8.75 {second}"));
+        (run.collective, run.rows[0].wrong)
+    };
+    let (with, without) =
+        ("# size count type redop time algbw busbw error", "# size count type time algbw busbw error");
+    assert_eq!(told(with, ["N/A", "N/A"]), (Some(Collective::Alltoall), None));
+    assert_eq!(told(with, ["0e+00", "1e+00"]), (Some(Collective::Alltoall), Some(0)));
+    assert_eq!(told("", ["0e+00", "1e+00"]), (Some(Collective::Alltoall), Some(0)));
+    assert_eq!(told(without, ["0e+00", "1e+00"]), (Some(Collective::AllGather), Some(1)));
+    assert_eq!(told("", ["N/A", "N/A"]), (None, None));
+}
+
+#[test]
+fn a_table_of_shares_is_no_all_reduce_whatever_the_last_command() {
+    let row = "100000000 3125000 float none -1 10000 10.00 8.75 0 10000 10.00 8.75 N/A";
+    assert_eq!(only_run(&format!("$ ./all_reduce_perf -g 8\n{row}")).collective, Some(Collective::Alltoall));
+}
+
+#[test]
 fn runs_in_one_file_stay_apart_and_their_gpus_go_on_the_host() {
     let evidence = read_text("table", &format!("{HEADER}{ROW}$ NCCL_ALGO=Ring ./all_reduce_perf -g 2\n{HEADER}{ROW}"));
     let algorithms: Vec<_> = evidence.measurements.iter().map(|run| run.variables.get("NCCL_ALGO")).collect();
