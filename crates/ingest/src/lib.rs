@@ -18,6 +18,7 @@ pub mod model_config;
 mod paste;
 mod pci_config;
 mod reader;
+mod separator;
 mod text;
 mod unpack;
 

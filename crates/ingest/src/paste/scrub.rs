@@ -4,6 +4,8 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use regex::Regex;
 
+use crate::separator::TAB;
+
 /// The line without colour codes, control characters, tabs and unusual spaces.
 pub fn characters(line: &str) -> Cow<'_, str> {
     // A fold has no early exit, so it compiles to vector instructions.
@@ -11,7 +13,7 @@ pub fn characters(line: &str) -> Cow<'_, str> {
     if is_plain {
         return line.into();
     }
-    let untabbed = line.replace('\t', "    ");
+    let untabbed = line.replace('\t', TAB);
     let uncoloured = anstream::adapter::strip_str(&untabbed).flat_map(str::chars);
     let cleaned = uncoloured.filter_map(|c| match c {
         '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{ad}' => None,

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::results::{LinkResult, LinkRoute, Member, Memory, Point, Results, SavedResults, Sweep, Timing};
-use crate::{Bandwidth, Bytes, HostName, Micros, NumaNode, Version};
+use crate::{Bandwidth, Bytes, Collective, HostName, Micros, NumaNode, Version};
 
 /// One size of a collective, one direction of a link, or one stretch of a soak test.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,14 @@ pub struct Record {
     pub members: String,
     /// `NAME=VALUE` for each variable, with spaces between. In the first record only.
     pub variables: String,
+}
+
+impl Record {
+    /// Whether it has the cells that its kind of test needs.
+    pub fn is_complete(&self) -> bool {
+        let is_point = self.test.parse::<Collective>().is_ok() && self.size.is_some() && self.time_us.is_some();
+        is_point || link(self).is_some() || self.test == "soak"
+    }
 }
 
 impl Results {

@@ -4,12 +4,14 @@ use super::fields::{Field, Inventory, throttle};
 use crate::{
     hardware::found,
     reader::{Claim, Found, Line, Reader, claim},
-    text::after,
+    separator::Separator,
+    text::{after, pattern},
 };
 
 #[derive(Default)]
 pub struct Csv {
     inventory: Inventory,
+    separator: Separator,
     columns: Vec<Option<Field>>,
     rows: u32,
     command: Option<String>,
@@ -20,7 +22,7 @@ impl Reader for Csv {
         if self.command.as_deref() != line.command {
             self.command = line.command.map(str::to_owned);
             let asked = line.command.and_then(|command| after(command, "--query-gpu")?.get(1..)?.split(" -").next());
-            (self.columns, self.rows) = (asked.map(columns).unwrap_or_default(), 0);
+            self.start(Separator::Comma, asked.map(|names| names.split(',').map(field).collect()).unwrap_or_default());
         }
         claim(self.heading(line.text.trim()).or_else(|| self.row(line)))
     }
@@ -31,43 +33,42 @@ impl Reader for Csv {
 }
 
 impl Csv {
+    fn start(&mut self, separator: Separator, columns: Vec<Option<Field>>) {
+        (self.separator, self.columns, self.rows) = (separator, columns, 0);
+    }
+
     fn heading(&mut self, text: &str) -> Option<()> {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "._, []%/".contains(c);
-        if !text.starts_with(|c: char| c.is_ascii_lowercase()) || !text.chars().all(is_name) {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "._,; []%/\"".contains(c);
+        let starts_as_name = text.trim_start_matches(['"', ' ']).starts_with(char::is_alphabetic);
+        // Every telling heading has one of these, and most other lines need not be split.
+        if !starts_as_name || !text.chars().all(is_name) || !pattern!(r"(?i)[._]|uuid|pstate").is_match(text) {
             return None;
         }
-        let columns = columns(text);
+        let separator = Separator::of(text);
+        let columns: Vec<_> = separator.cells(text).iter().map(|name| field(name)).collect();
         // `index` and `name` alone head many tables that are not this one.
         columns.iter().flatten().find(|field| !matches!(field, Field::Index | Field::Name))?;
-        (self.columns, self.rows) = (columns, 0);
-        Some(())
+        // `lsblk` and its like print a UUID column in capitals, aligned with spaces.
+        (!text.contains("UUID") || text.contains('.')).then(|| self.start(separator, columns))
     }
 
     fn row(&mut self, line: &Line<'_>) -> Option<()> {
-        let values = || line.text.split(',').map(str::trim);
-        let fits = |(field, value): (&Option<Field>, &str)| match field {
-            Some(
-                Field::Index | Field::Speed | Field::Width | Field::UsableSpeed | Field::UsableWidth | Field::Driver,
-            ) => value.starts_with(|c: char| c.is_ascii_digit() || c == '[' || c == 'N'),
-            _ => true,
-        };
-        if self.columns.is_empty()
-            || values().count() != self.columns.len()
-            || !self.columns.iter().zip(values()).all(fits)
-        {
+        if self.columns.is_empty() {
+            return None;
+        }
+        let values = self.separator.cells(line.text);
+        let fields = || self.columns.iter().zip(&values).filter_map(|(field, value)| Some(((*field)?, value)));
+        if values.len() != self.columns.len() || !fields().all(|(field, value)| fits(field, value)) {
             // Anything else after the rows ends the table.
             self.columns.retain(|_| self.rows == 0);
             return None;
         }
         let source = line.source();
-        for (field, value) in self.columns.iter().zip(values()).filter_map(|(field, value)| Some(((*field)?, value))) {
-            self.inventory.set(field, value, &source);
-        }
-        let gpu = &mut self.inventory.gpu;
-        if gpu.index.is_none() && gpu.bus_id.is_none() {
+        fields().for_each(|(field, value)| self.inventory.set(field, value, &source));
+        if self.inventory.gpu.index.is_none() && self.inventory.gpu.bus_id.is_none() {
             // In a loop, rows without an index do not tell the GPUs apart.
             let is_loop = self.command.as_ref().is_some_and(|it| it.contains(" -l") || it.contains("--loop"));
-            gpu.index = Some(if is_loop { 0 } else { self.rows.min(u8::MAX.into()) });
+            self.inventory.set(Field::Index, &if is_loop { 0 } else { self.rows }.to_string(), &source);
         }
         self.rows = self.rows.saturating_add(1);
         self.inventory.next_gpu();
@@ -75,12 +76,17 @@ impl Csv {
     }
 }
 
-fn columns(names: &str) -> Vec<Option<Field>> {
-    names.split(',').map(|name| field(name.split(" [").next()?.trim().trim_matches(['"', '\'']))).collect()
+fn fits(field: Field, value: &str) -> bool {
+    let is_number = matches!(
+        field,
+        Field::Index | Field::Speed | Field::Width | Field::UsableSpeed | Field::UsableWidth | Field::Driver
+    );
+    !is_number || value.starts_with(|c: char| c.is_ascii_digit() || c == '[' || c == 'N')
 }
 
-fn field(name: &str) -> Option<Field> {
-    Some(match name {
+fn field(heading: &str) -> Option<Field> {
+    let name = heading.split(" [").next()?.trim().trim_matches(['"', '\'']).to_ascii_lowercase();
+    Some(match &*name {
         "index" => Field::Index,
         "name" | "gpu_name" => Field::Name,
         "uuid" | "gpu_uuid" => Field::Uuid,
@@ -101,14 +107,14 @@ fn field(name: &str) -> Option<Field> {
         "fabric.state" => Field::FabricState,
         "fabric.status" => Field::FabricStatus,
         "clocks_throttle_reasons.active" | "clocks_event_reasons.active" => Field::ThrottleMask,
-        _ if name.starts_with("clocks_") && !name.contains("counters") => throttle(name)?,
+        _ if name.starts_with("clocks_") && !name.contains("counters") => throttle(&name)?,
         _ => return None,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use busbw_model::{Lanes, PcieGen};
+    use busbw_model::{Bytes, Lanes, PcieGen};
 
     use crate::hardware::host;
 
@@ -129,5 +135,27 @@ mod tests {
     fn the_fastest_of_many_samples_stands() {
         let machine = host("index, utilization.gpu [%], pcie.link.gen.current\n0, 60 %, 1\n0, 99 %, 4\n0, 0 %, 1");
         assert_eq!(machine.gpus[0].link.loaded_speed.value(), Some(PcieGen::Gen4));
+    }
+
+    #[test]
+    fn a_spreadsheet_s_copy_gives_the_same_gpu() {
+        for copy in [
+            "index, name, memory.total [MiB], pcie.link.width.current\n3, NVIDIA L4, 23034 MiB, 8",
+            "index; name; memory.total [MiB]; pcie.link.width.current\n3; NVIDIA L4;23.034;8",
+            "index\t name\t memory.total [MiB]\t pcie.link.width.current\n3.0\t NVIDIA L4\t23034.0\t8.0",
+            "\"Index\",\" Name\",\" Memory.Total [MiB]\",\" PCIE.LINK.WIDTH.CURRENT\"\n\"3\",\" NVIDIA L4\",\"23,034\",\"8\"",
+        ] {
+            let gpu = &host(copy).gpus[0];
+            assert_eq!(
+                (gpu.index, gpu.model(), gpu.memory.value(), gpu.link.width.value()),
+                (Some(3), Some("L4"), Some(Bytes::mib(23034)), Some(Lanes::X8)),
+                "{copy}"
+            );
+        }
+    }
+
+    #[test]
+    fn another_tool_s_uuid_column_is_no_gpu() {
+        assert_eq!(crate::read_text("paste", "NAME    UUID\nsda1    0a1b-2c3d").hosts, []);
     }
 }

@@ -113,7 +113,7 @@ impl Inventory {
         match field {
             Field::Driver => self.machine.software.driver = text(),
             Field::Cuda => self.machine.software.driver_cuda = Fact::maybe(value.parse().ok(), source),
-            Field::Index => gpu.index = value.parse::<u8>().ok().map(u32::from),
+            Field::Index => gpu.index = leading_number::<u8>(value).map(u32::from),
             Field::Name => gpu.name = text(),
             Field::Uuid if pattern!(r"^GPU-[0-9a-f-]{36}$").is_match(value) => gpu.uuid = Some(value.to_owned()),
             Field::BusId => gpu.bus_id = value.parse().ok(),
@@ -222,8 +222,10 @@ fn fabric_state(value: &str) -> Option<FabricState> {
     }
 }
 
+/// The number is whole, so a mark before three digits is a spreadsheet's grouping.
 fn mebibytes(value: &str, source: &Source) -> Fact<Bytes> {
-    Fact::maybe(leading_number(value).map(Bytes::mib), source)
+    let ungrouped = pattern!(r"^([0-9]{1,3})[.,' ]([0-9]{3})\b").replace(value, "$1$2");
+    Fact::maybe(leading_number(&ungrouped).map(Bytes::mib), source)
 }
 
 /// Reads a clock event's name in any of its spellings.
