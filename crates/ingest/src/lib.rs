@@ -70,7 +70,7 @@ impl Ingest {
             for problem in std::mem::take(&mut evidence.problems) {
                 self.problem(&problem.file, &problem.message);
             }
-            match evidence.hosts.iter().find_map(assemble::past_device_limit) {
+            match evidence.hosts.iter().find_map(limits::exceeded_by) {
                 Some(message) => self.problem(file, &message),
                 None => self.fragments.push(Fragment { file: file.clone(), evidence }),
             }

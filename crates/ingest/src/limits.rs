@@ -1,6 +1,6 @@
 //! How much input is read. Each limit is far above real use, and past it comes a refusal.
 
-use busbw_model::Bytes;
+use busbw_model::{Bytes, Machine, machine::HostEvents};
 
 /// The length of one line. A JSON document is often a single line.
 pub const LINE_LENGTH: Bytes = Bytes::mib(16);
@@ -22,7 +22,23 @@ pub const NICS_PER_HOST: usize = 4096;
 pub const PCI_DEVICES_PER_HOST: usize = 16_384;
 /// Hosts in one log or host list.
 pub const HOSTS: usize = busbw_model::hostlist::MOST_HOSTS;
-/// Readings of one kind that are kept from a stretch of hardware output, as from a tool run in a loop.
-pub const READINGS: usize = 20_000;
+/// Results of copy tests on one host, and lines of `lspci` without their device.
+pub const READINGS: usize = 100_000;
 /// Rows of one benchmark table.
 pub const TABLE_ROWS: usize = 100_000;
+
+/// The refusal for a host past a limit. Readers keep one entry past each, so that nothing is cut silently.
+pub(crate) fn exceeded_by(machine: &Machine) -> Option<String> {
+    const SEVERAL_HOSTS: &str = "give each host's output as a file of its own";
+    const LOOP: &str = "give a shorter part of it";
+    let counts = [
+        (machine.gpus.len(), GPUS_PER_HOST, "GPUs", SEVERAL_HOSTS),
+        (machine.nics.len(), NICS_PER_HOST, "network ports", SEVERAL_HOSTS),
+        (machine.pci.devices.len(), PCI_DEVICES_PER_HOST, "PCI devices", SEVERAL_HOSTS),
+        (machine.pci.unplaced.len(), READINGS, "registers without their device", LOOP),
+        (machine.link_tests.len(), READINGS, "results of copies", LOOP),
+        (machine.events.kinds(), HostEvents::MOST_KINDS, "different kernel events", LOOP),
+    ];
+    let (_, limit, what, advice) = counts.into_iter().find(|(count, limit, ..)| count > limit)?;
+    Some(format!("lists more than {limit} {what} on one host; {advice}"))
+}

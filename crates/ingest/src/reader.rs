@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use busbw_model::{Evidence, HostName, Machine, Source};
+use busbw_model::{Evidence, HostName, InputProblem, Machine, Source};
 
 pub use crate::document::{Json, Xml};
 
@@ -69,6 +69,11 @@ impl Line<'_> {
 impl Found {
     /// The format of something that was met but could not be used, and has only a problem to report.
     pub const NO_FORMAT: &'static str = "";
+
+    pub fn problem(file: &str, message: String) -> Self {
+        let problems = vec![InputProblem { file: file.to_owned(), message }];
+        Self { format: Self::NO_FORMAT, evidence: Evidence { problems, ..Evidence::default() } }
+    }
 
     pub fn host(format: &'static str, machine: Machine) -> Self {
         Self { format, evidence: Evidence::of_host(machine) }

@@ -1,7 +1,7 @@
 //! Input that cannot be used gets a message that names the cause.
 
 use busbw_ingest::{Ingest, limits};
-use busbw_model::Evidence;
+use busbw_model::{Evidence, machine::HostEvents};
 
 use crate::forms::gzipped;
 
@@ -44,6 +44,20 @@ fn input_past_a_limit_is_refused() {
     let gpus: String =
         (0..=limits::GPUS_PER_HOST).map(|gpu| format!("GPU {gpu}: Tesla T4 (UUID: GPU-{gpu})\n")).collect();
     assert_refused(gpus.as_bytes(), "GPUs on one host");
+}
+
+#[test]
+fn no_reading_past_a_limit_is_dropped_silently() {
+    let lines = |count: usize, line: fn(usize) -> String| (0..=count).map(line).collect::<String>();
+    let copies = format!("0{}\n", " 9.5".repeat(101)).repeat(limits::READINGS / 100 + 1);
+    assert_refused(format!("Unidirectional P2P=Enabled Bandwidth Matrix\n{copies}").as_bytes(), "results of copies");
+    assert_refused("ACSCtl: SrcValid+\n".repeat(limits::READINGS + 1).as_bytes(), "registers without their device");
+    let xids = lines(HostEvents::MOST_KINDS, |code| format!("NVRM: Xid (PCI:0000:41:00): {code}, x\n"));
+    assert_refused(xids.as_bytes(), "different kernel events");
+    let log = lines(limits::HOSTS, |host| format!("n{host}:{host}:1 [0] NCCL INFO x\n"));
+    assert_refused(log.as_bytes(), "more than 65536 hosts");
+    assert_refused(format!("utilization.gpu\n{}", "5\n".repeat(300)).as_bytes(), "GPUs on one host");
+    assert_refused(format!("busbw_machine = 1{}[[gpu]]", "\n".repeat(20_000)).as_bytes(), "past line 20000");
 }
 
 #[test]

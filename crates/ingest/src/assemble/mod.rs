@@ -13,7 +13,6 @@ use busbw_model::{Conflicts, Evidence, Fact, HostName, Machine, Merge, NcclEvent
 use itertools::Itertools;
 
 use self::{fit::Unnamed, names::Names};
-use crate::limits;
 
 /// What one reader found in one file.
 pub struct Fragment {
@@ -44,6 +43,7 @@ pub fn assemble(mut fragments: Vec<Fragment>) -> Evidence {
         whole.fabric.merge(evidence.fabric, &mut whole.conflicts);
         whole.job.merge(evidence.job, &mut whole.conflicts);
         whole.measurements.extend(evidence.measurements);
+        whole.conflicts.found.extend(evidence.conflicts.found);
     }
     let alone = unnamed.join(&mut hosts.list, &mut whole.conflicts);
 
@@ -57,17 +57,6 @@ pub fn assemble(mut fragments: Vec<Fragment>) -> Evidence {
     count_ranks_and_nodes(&mut whole);
     judge_stall(&mut whole);
     whole
-}
-
-/// The refusal for a host with more devices than any machine has.
-pub fn past_device_limit(machine: &Machine) -> Option<String> {
-    let counts = [
-        (machine.gpus.len(), limits::GPUS_PER_HOST, "GPUs"),
-        (machine.nics.len(), limits::NICS_PER_HOST, "network ports"),
-        (machine.pci.devices.len(), limits::PCI_DEVICES_PER_HOST, "PCI devices"),
-    ];
-    let (_, limit, what) = counts.into_iter().find(|(count, limit, _)| count > limit)?;
-    Some(format!("lists more than {limit} {what} on one host; give each host's output as a file of its own"))
 }
 
 /// A host while its evidence is gathered.

@@ -5,7 +5,7 @@ mod xml;
 
 use std::sync::Arc;
 
-use busbw_model::{Evidence, InputProblem, Source};
+use busbw_model::{InputProblem, Source};
 pub use json::Json;
 pub use xml::Xml;
 
@@ -127,8 +127,7 @@ impl Text {
     }
 
     fn unusable(&self, predicate: &str) -> Found {
-        let evidence = Evidence { problems: vec![self.problem(predicate)], ..Evidence::default() };
-        Found { format: Found::NO_FORMAT, evidence }
+        Found::problem(&self.file, self.problem(predicate).message)
     }
 
     fn note_cut(&self, found: &mut Found) {

@@ -4,6 +4,7 @@ mod amd;
 mod copy_tests;
 mod hwloc;
 mod kernel;
+mod listings;
 mod lspci;
 mod nccl_topology;
 mod nvidia;

@@ -6,7 +6,7 @@ mod built_in;
 use std::{ops::Range, sync::Arc};
 
 pub use built_in::{BUILT_IN, BuiltIn};
-use busbw_model::{Evidence, InputProblem, Machine, Source};
+use busbw_model::{Machine, Source};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -120,8 +120,12 @@ impl Reader for MachineFile {
         if self.name.is_none() && line.text.trim_start().starts_with(MARKER) {
             self.name = Some(line.file.clone());
         }
-        if self.name.is_none() || line.number > MOST_LINES {
+        if self.name.is_none() {
             return Claim::NotMine;
+        }
+        if line.number > MOST_LINES {
+            self.lines = line.number;
+            return Claim::Mine;
         }
         // Skipped lines are put back empty, so that errors name the original line.
         self.content.extend((self.lines + 1..line.number).map(|_| '\n'));
@@ -131,14 +135,15 @@ impl Reader for MachineFile {
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {
-        let found = self.name.map(|name| match parse(&name, &self.content) {
-            Ok(machine) => Found::host("machine file", machine),
-            Err(error) => {
-                let problems = vec![InputProblem { file: name.to_string(), message: error.to_string() }];
-                Found { format: Found::NO_FORMAT, evidence: Evidence { problems, ..Evidence::default() } }
-            }
-        });
-        found.into_iter().collect()
+        let Some(name) = self.name else { return Vec::new() };
+        let machine = match self.lines {
+            ..=MOST_LINES => parse(&name, &self.content).map_err(|error| error.to_string()),
+            _ => Err(format!("is a machine file that goes on past line {MOST_LINES}; give it as a file of its own")),
+        };
+        vec![
+            machine
+                .map_or_else(|message| Found::problem(&name, message), |machine| Found::host("machine file", machine)),
+        ]
     }
 }
 

@@ -97,13 +97,17 @@ pub enum FabricManager {
 }
 
 impl HostEvents {
-    /// Far more kinds than a failing machine logs; later ones are dropped.
-    const MOST_KINDS: usize = 10_000;
+    /// Far more kinds than a failing machine logs. One more is kept, to show that later ones were dropped.
+    pub const MOST_KINDS: usize = 10_000;
 
     pub fn record(&mut self, event: HostEvent, source: &Source) {
-        if self.0.len() < Self::MOST_KINDS || self.0.contains_key(&event) {
+        if self.0.len() <= Self::MOST_KINDS || self.0.contains_key(&event) {
             self.0.entry(event).or_insert_with(|| Repeats { first: source.clone(), count: 0 }).count += 1;
         }
+    }
+
+    pub fn kinds(&self) -> usize {
+        self.0.len()
     }
 
     /// Drops events that a later line has overtaken.

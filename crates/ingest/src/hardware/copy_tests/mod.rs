@@ -51,7 +51,7 @@ impl Results {
     /// Copies within one device, and between two parts of host memory, cross no link of ours.
     fn add(&mut self, test: LinkTest) {
         let is_host = |end: &LinkEnd| matches!(end, LinkEnd::HostMemory(_));
-        let has_room = self.machine.link_tests.len() < limits::READINGS;
+        let has_room = self.machine.link_tests.len() <= limits::READINGS;
         if has_room && test.from != test.to && !(is_host(&test.from) && is_host(&test.to)) {
             self.machine.link_tests.push(test);
         }

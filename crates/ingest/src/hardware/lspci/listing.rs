@@ -11,7 +11,7 @@ use super::{
     name,
 };
 use crate::{
-    hardware::found,
+    hardware::listings::Listings,
     limits, pci_config,
     reader::{Claim, Found, Line, Reader},
     text::{hex, pattern},
@@ -19,6 +19,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Listing {
+    earlier: Listings,
     machine: Machine,
     open: Option<Entry>,
 }
@@ -53,7 +54,8 @@ impl Reader for Listing {
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {
         self.close();
-        found("lspci", self.machine)
+        self.earlier.add(self.machine);
+        self.earlier.found("lspci")
     }
 }
 
@@ -128,14 +130,13 @@ impl Listing {
             let decoded = pci_config::decode(device.bus_id, &dump, &device.source);
             device.merge(decoded, &mut Conflicts::default());
         }
-        let pci = &mut self.machine.pci;
-        if has_address && pci.devices.len() > limits::PCI_DEVICES_PER_HOST {
-            return;
+        if has_address && self.machine.pci.get(device.bus_id).is_some() {
+            self.earlier.add(std::mem::take(&mut self.machine));
         }
-        if has_address {
-            pci.entry(device.bus_id, &device.source).merge(device, &mut Conflicts::default());
-        } else if pci.unplaced.len() < limits::READINGS {
-            pci.unplaced.push(device.registers);
+        match (limits::exceeded_by(&self.machine), has_address) {
+            (Some(_), _) => {}
+            (None, true) => drop(self.machine.pci.devices.insert(device.bus_id, device)),
+            (None, false) => self.machine.pci.unplaced.push(device.registers),
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use super::fields::{Field, Inventory, throttle};
 use crate::{
-    hardware::found,
     reader::{Claim, Found, Line, Reader, claim},
     separator::Separator,
     text::{after, pattern},
@@ -28,7 +27,7 @@ impl Reader for Csv {
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {
-        found("nvidia-smi CSV", self.inventory.finish())
+        self.inventory.finish().found("nvidia-smi CSV")
     }
 }
 

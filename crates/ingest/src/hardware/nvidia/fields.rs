@@ -4,11 +4,12 @@ use std::mem;
 
 use busbw_model::{
     Bytes, Counter, Fact, Machine, PciId, PcieGen, Source,
-    machine::{FabricState, Gpu, GpuProcess, GpuVendor, PcieCounter, Throttle},
+    machine::{Device, FabricState, Gpu, GpuProcess, GpuVendor, PcieCounter, Throttle},
 };
+use itertools::Itertools;
 
 use crate::{
-    hardware::add_gpu,
+    hardware::listings::Listings,
     limits,
     text::{hex, lanes, leading_number, pattern},
 };
@@ -47,12 +48,13 @@ pub enum Field {
     ProcessName,
 }
 
-/// Builds a host's GPUs one at a time.
+/// Builds GPUs one at a time. A GPU that comes again starts another listing.
 #[derive(Default)]
 pub struct Inventory {
+    /// The listing that is being read, with the GPUs that have ended so far.
     pub machine: Machine,
     pub gpu: Gpu,
-    gpus: Vec<Gpu>,
+    earlier: Listings,
     /// The last process is a display client, which disturbs no measurement.
     skips_process: bool,
 }
@@ -72,6 +74,9 @@ impl Inventory {
             self.link(field, value, source);
             self.state(field, value, source);
         }
+        if matches!(field, Field::Index | Field::BusId) && self.is_listed() {
+            self.end_listing();
+        }
     }
 
     /// Ends the current GPU.
@@ -82,36 +87,37 @@ impl Inventory {
         if state.utilization_percent.value() >= Some(50) && state.performance_state.value().is_none_or(|it| it <= 2) {
             (gpu.link.loaded_speed, gpu.link.loaded_width) = (gpu.link.speed.clone(), gpu.link.width.clone());
         }
-        if gpu.vendor.is_some() && self.gpus.len() < limits::READINGS {
-            self.gpus.push(gpu);
+        self.machine.gpus.extend(gpu.vendor.is_some().then_some(gpu));
+        if self.machine.gpus.len() > limits::GPUS_PER_HOST {
+            self.end_listing();
         }
     }
 
-    /// The GPUs that have ended so far.
-    pub fn gpus(&mut self) -> &mut [Gpu] {
-        &mut self.gpus
-    }
-
-    pub fn finish(mut self) -> Machine {
-        self.next_gpu();
-        let shares_uuid = |gpu: &Gpu| {
-            let differs = |other: &Gpu| (other.index, other.bus_id) != (gpu.index, gpu.bus_id);
-            self.gpus.iter().take(64).any(|other| other.uuid == gpu.uuid && differs(other))
-        };
+    /// Puts away the GPUs that have ended so far.
+    pub fn end_listing(&mut self) {
+        let mut listing = mem::take(&mut self.machine);
         // People mask UUIDs with one made-up value, which must not make their GPUs one.
-        let is_masked = self.gpus.first().is_some_and(|gpu| gpu.uuid.is_some() && shares_uuid(gpu));
-        for mut gpu in self.gpus {
-            gpu.uuid.take_if(|_| is_masked);
-            keep_fastest_sample(&mut self.machine, &gpu);
-            add_gpu(&mut self.machine, gpu);
+        if !listing.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).all_unique() {
+            listing.gpus.iter_mut().for_each(|gpu| gpu.uuid = None);
         }
-        self.machine
+        self.earlier.add(listing);
+    }
+
+    pub fn finish(mut self) -> Listings {
+        self.next_gpu();
+        self.end_listing();
+        self.earlier
+    }
+
+    fn is_listed(&self) -> bool {
+        let references = Device::Gpu(&self.gpu).references();
+        references.iter().any(|reference| self.machine.gpus.find(reference).is_some())
     }
 
     fn identity(&mut self, field: Field, value: &str, source: &Source) {
         let (gpu, text) = (&mut self.gpu, || Fact::new(value.to_owned(), source));
         match field {
-            Field::Driver => self.machine.software.driver = text(),
+            Field::Driver if !self.machine.software.driver.is_known() => self.machine.software.driver = text(),
             Field::Cuda => self.machine.software.driver_cuda = Fact::maybe(value.parse().ok(), source),
             Field::Index => gpu.index = leading_number::<u8>(value).map(u32::from),
             Field::Name => gpu.name = text(),
@@ -193,16 +199,6 @@ pub fn take_list<T>(fact: &mut Fact<Vec<T>>) -> Vec<T> {
     match mem::take(fact) {
         Fact::Known { value, .. } => value,
         Fact::Missing(_) => Vec::new(),
-    }
-}
-
-/// A loop samples one GPU many times, and a link that was once fast can be fast.
-fn keep_fastest_sample(machine: &mut Machine, sample: &Gpu) {
-    let is_same = |gpu: &&mut Gpu| (gpu.index, gpu.bus_id) == (sample.index, sample.bus_id);
-    if let Some(known) = machine.gpus.iter_mut().find(is_same)
-        && sample.link.speed.value() > known.link.speed.value()
-    {
-        known.link = sample.link.clone();
     }
 }
 

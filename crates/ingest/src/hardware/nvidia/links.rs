@@ -8,7 +8,6 @@ use itertools::Itertools;
 
 use super::fields::{Field, Inventory};
 use crate::{
-    hardware::found,
     reader::{Claim, Found, Line, Reader, claim},
     text::pattern,
 };
@@ -31,16 +30,18 @@ impl Reader for Links {
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {
-        let mut machine = self.inventory.finish();
-        tell_switches(&mut machine);
-        let has_ports = machine.gpus.iter().any(|gpu| !gpu.ports.is_empty());
-        let has_counters = machine.gpus.iter().any(|gpu| !gpu.pcie_errors.is_empty());
-        let format = match (has_ports, has_counters) {
-            (true, _) => "nvidia-smi nvlink",
-            (false, true) => "nvidia-smi pci",
-            (false, false) => "nvidia-smi -L",
+        let found = |mut machine: Machine| {
+            tell_switches(&mut machine);
+            let has_ports = machine.gpus.iter().any(|gpu| !gpu.ports.is_empty());
+            let has_counters = machine.gpus.iter().any(|gpu| !gpu.pcie_errors.is_empty());
+            let format = match (has_ports, has_counters) {
+                (true, _) => "nvidia-smi nvlink",
+                (false, true) => "nvidia-smi pci",
+                (false, false) => "nvidia-smi -L",
+            };
+            Found::host(format, machine)
         };
-        found(format, machine)
+        self.inventory.finish().machines().map(found).collect()
     }
 }
 

@@ -4,7 +4,6 @@ use busbw_model::{BusId, machine::PcieCounter};
 
 use super::fields::{Field, Inventory, throttle};
 use crate::{
-    hardware::found,
     reader::{Claim, Found, Line, Reader},
     text::{leading_number, pattern},
 };
@@ -18,8 +17,8 @@ pub struct Query {
     seen: Vec<Field>,
     has_address: bool,
     attached: Option<usize>,
-    /// How many GPUs were read before this listing, and the index that `-i` gave its first.
-    start: (usize, u32),
+    /// The index that `-i` gave the listing's first GPU.
+    first_index: u32,
     command: Option<String>,
 }
 
@@ -54,7 +53,7 @@ impl Reader for Query {
 
     fn finish(mut self: Box<Self>) -> Vec<Found> {
         self.number_gpus();
-        found("nvidia-smi -q", self.inventory.finish())
+        self.inventory.finish().found("nvidia-smi -q")
     }
 }
 
@@ -81,8 +80,8 @@ impl Query {
     fn next_listing(&mut self, line: &Line<'_>) {
         self.number_gpus();
         let selected = line.command.and_then(|command| pattern!(r"(?:-i|--id)[ =]?(\d+)\b").captures(command));
-        self.start =
-            (self.inventory.gpus().len(), selected.and_then(|found| found[1].parse::<u8>().ok()).map_or(0, u32::from));
+        self.inventory.end_listing();
+        self.first_index = selected.and_then(|found| found[1].parse::<u8>().ok()).map_or(0, u32::from);
         (self.command, self.attached, self.has_address) = (line.command.map(str::to_owned), None, false);
         self.heading.clear();
     }
@@ -90,10 +89,9 @@ impl Query {
     /// The listing is in index order, which tells the indices if no GPU was left out.
     fn number_gpus(&mut self) {
         self.next_gpu();
-        let (skipped, first) = self.start;
-        let gpus = &mut self.inventory.gpus()[skipped..];
+        let gpus = &mut self.inventory.machine.gpus;
         if self.attached == Some(gpus.len()) || !self.has_address {
-            gpus.iter_mut().zip(first..).for_each(|(gpu, index)| gpu.index = Some(index));
+            gpus.iter_mut().zip(self.first_index..).for_each(|(gpu, index)| gpu.index = Some(index));
         }
     }
 }

@@ -4,7 +4,6 @@ use busbw_model::{Fact, Source, catalog, machine::GpuProcess};
 
 use super::fields::{Field, Inventory, take_list};
 use crate::{
-    hardware::found,
     reader::{Claim, Found, Line, Reader, claim},
     text::pattern,
 };
@@ -26,7 +25,7 @@ impl Reader for Table {
     }
 
     fn finish(self: Box<Self>) -> Vec<Found> {
-        found("nvidia-smi", self.inventory.finish())
+        self.inventory.finish().found("nvidia-smi")
     }
 }
 
@@ -34,6 +33,8 @@ impl Table {
     fn banner(&mut self, text: &str, source: &Source) -> Option<()> {
         let banner =
             pattern!(r"NVIDIA-SMI .*(?:Driver|KMD) Version: (\S+)(?:.*CUDA.* Version: (\S+))?").captures(text)?;
+        self.inventory.next_gpu();
+        self.inventory.end_listing();
         self.inventory.set(Field::Driver, &banner[1], source);
         self.inventory.set(Field::Cuda, banner.get(2).map_or("N/A", |cuda| cuda.as_str()), source);
         Some(())
@@ -69,14 +70,14 @@ impl Table {
     fn process(&mut self, text: &str, source: &Source) -> Option<()> {
         if text.contains("Processes:") {
             self.inventory.next_gpu();
-            let gpus = self.inventory.gpus().iter_mut().filter(|gpu| !gpu.state.processes.is_known());
+            let gpus = self.inventory.machine.gpus.iter_mut().filter(|gpu| !gpu.state.processes.is_known());
             gpus.for_each(|gpu| gpu.state.processes = Fact::new(Vec::new(), source));
             return Some(());
         }
         let row = pattern!(r"^\|\s*(\d+)\s+(?:\S+\s+\S+\s+)?(\d+)\s+(?:M\+)?C\s+(.+?)\s+\S+\s*\|$");
         let (_, [index, pid, name]) = row.captures(text)?.extract();
         let pid = pid.parse().ok()?;
-        let gpu = self.inventory.gpus().iter_mut().rfind(|gpu| gpu.index == index.parse().ok())?;
+        let gpu = self.inventory.machine.gpus.iter_mut().rfind(|gpu| gpu.index == index.parse().ok())?;
         let mut processes = take_list(&mut gpu.state.processes);
         processes.push(GpuProcess { pid, name: Some(name.to_owned()) });
         gpu.state.processes = Fact::new(processes, source);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use busbw_model::{
-    Conflicts, CpuSet, Fact, Machine, Merge, NumaNode, Source,
+    Conflict, Conflicts, CpuSet, Fact, Machine, Merge, NumaNode, Source,
     machine::{DeviceRef, Gpu, GpuVendor, Nic, P2pStatus, Pair, PathLabel},
 };
 
@@ -20,6 +20,7 @@ pub struct Topology {
     access: Vec<Row<P2pStatus>>,
     /// The legend's names for `NIC0` and so on, which come after the matrix.
     nic_names: BTreeMap<String, String>,
+    conflicts: Vec<Conflict>,
 }
 
 struct Row<Cell> {
@@ -57,14 +58,18 @@ impl Reader for Topology {
         let paths = self.machine(&self.paths, |path| Pair { path, ..Pair::default() });
         let access = self.machine(&self.access, |p2p| Pair { p2p, ..Pair::default() });
         let found = [("nvidia-smi topo -m", paths), ("nvidia-smi topo -p2p", access)];
-        found.into_iter().filter_map(|(format, machine)| Some(Found::host(format, machine?))).collect()
+        let mut found: Vec<_> =
+            found.into_iter().filter_map(|(format, machine)| Some(Found::host(format, machine?))).collect();
+        if let Some(first) = found.first_mut() {
+            first.evidence.conflicts.found = self.conflicts;
+        }
+        found
     }
 }
 
 impl Topology {
     fn row(&mut self, device: &str, words: &[&str], line: &Line<'_>) -> Claim {
-        let is_full = self.paths.len() + self.access.len() >= limits::READINGS;
-        if is_full || gpu_index(device).is_none() && !self.columns.iter().any(|column| column == device) {
+        if gpu_index(device).is_none() && !self.columns.iter().any(|column| column == device) {
             return Claim::NotMine;
         }
         // A lone GPU's row in the P2P table is its own cell and nothing else.
@@ -72,12 +77,15 @@ impl Topology {
             // The same table also answers questions about NVLink and atomics.
             let is_other_question = line.command.is_some_and(|it| it.contains("-p2p n") || it.contains("-p2p a"));
             let row = self.parse(device, words, line, p2p_status).filter(|_| !is_other_question);
-            return claim(row.map(|row| self.access.push(row)));
+            return claim(row.map(|row| add_row(&mut self.access, row, "peer access", &mut self.conflicts)));
         }
         let has_affinity =
             |row: &Row<_>| row.affinity.first().is_some_and(|cpus| cpus == "N/A" || cpus.parse::<CpuSet>().is_ok());
         let row = self.parse(device, words, line, |word| word.parse().ok());
-        claim(row.filter(|row| !row.cells.is_empty() || has_affinity(row)).map(|row| self.paths.push(row)))
+        claim(
+            row.filter(|row| !row.cells.is_empty() || has_affinity(row))
+                .map(|row| add_row(&mut self.paths, row, "path", &mut self.conflicts)),
+        )
     }
 
     fn parse<Cell>(
@@ -124,6 +132,20 @@ impl Topology {
     fn reference(&self, name: &str) -> DeviceRef {
         let nic = || DeviceRef::Nic(self.nic_names.get(name).map_or(name, String::as_str).to_owned());
         gpu_index(name).map_or_else(nic, DeviceRef::GpuIndex)
+    }
+}
+
+/// A device's first row stands. A later one that differs may be another machine's, or the same one's after a change.
+fn add_row<Cell: PartialEq>(rows: &mut Vec<Row<Cell>>, row: Row<Cell>, what: &str, conflicts: &mut Vec<Conflict>) {
+    let Some(known) = rows.iter_mut().find(|known| known.device == row.device) else {
+        // One device past the limit is kept, so that the host is refused.
+        return rows.extend((rows.len() <= limits::GPUS_PER_HOST + limits::NICS_PER_HOST).then_some(row));
+    };
+    let differs = known.cells.iter().zip(&row.cells).any(|(a, b)| a != b);
+    if differs && conflicts.iter().all(|conflict| conflict.what != what) {
+        conflicts.push(Conflict { what: what.to_owned(), kept: known.source.clone(), dropped: row.source });
+    } else if !differs && row.cells.len() > known.cells.len() {
+        *known = row;
     }
 }
 
@@ -207,5 +229,15 @@ mod tests {
         let machine = host("GPU0 GPU1\nGPU0 X CNS\nGPU1 CNS X");
         let pair = machine.pair(Device::Gpu(&machine.gpus[0]), Device::Gpu(&machine.gpus[1]));
         assert_eq!((pair.p2p.value(), pair.path.value()), (Some(P2pStatus::ChipsetUnsupported), None));
+    }
+
+    #[test]
+    fn a_repeated_matrix_is_one_host_s_and_a_change_is_reported() {
+        let matrix = |path| format!("GPU0 GPU1\nGPU0 X {path}\nGPU1 {path} X\n");
+        let read = |later| {
+            let evidence = crate::read_text("paste", &(matrix("PHB") + &matrix(later)));
+            (evidence.hosts.len(), evidence.conflicts.found.iter().map(|it| it.dropped.line).collect::<Vec<_>>())
+        };
+        assert_eq!([read("PHB"), read("NV4")], [(1, vec![]), (1, vec![Some(5)])]);
     }
 }

@@ -1,6 +1,6 @@
 //! `nvidia-smi -q -x`.
 
-use busbw_model::machine::PcieCounter;
+use busbw_model::{Evidence, machine::PcieCounter};
 use roxmltree::Node;
 
 use super::fields::{Field, Inventory, throttle};
@@ -18,11 +18,12 @@ pub fn read_xml(xml: &Xml<'_>) -> Option<Found> {
     }
     inventory.next_gpu();
     let attached = xml.root.children().find(|node| node.has_tag_name("attached_gpus")).and_then(|node| node.text());
-    let gpus = inventory.gpus();
+    let gpus = &mut inventory.machine.gpus;
     if attached.and_then(|count| count.parse().ok()) == Some(gpus.len()) {
         gpus.iter_mut().zip(0..).for_each(|(gpu, index)| gpu.index = Some(index));
     }
-    Some(Found::host("nvidia-smi -q -x", inventory.finish()))
+    let hosts = inventory.finish().machines().collect();
+    Some(Found { format: "nvidia-smi -q -x", evidence: Evidence { hosts, ..Evidence::default() } })
 }
 
 fn field(node: Node<'_, '_>) -> Option<Field> {

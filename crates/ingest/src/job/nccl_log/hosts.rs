@@ -69,7 +69,8 @@ impl LogHosts {
         let nameless = self.list.first().filter(|first| first.name.is_empty()).map(|_| 0);
         let position = match same_process.or(nameless) {
             Some(known) => known,
-            None if self.list.len() == limits::HOSTS => return self.latest,
+            // One host past the limit is kept, so that the log is refused.
+            None if self.list.len() > limits::HOSTS => return self.latest,
             None => {
                 self.list.push(LogHost::default());
                 self.list.len() - 1

@@ -21,6 +21,7 @@ use self::{
     info::Info,
 };
 use crate::{
+    limits,
     reader::{Found, Line},
     text::{number_after, pattern},
 };
@@ -90,6 +91,10 @@ impl NcclLogs {
 
     pub fn finish(mut self) -> Option<Found> {
         let mut hosts = std::mem::take(&mut self.hosts.list);
+        if hosts.len() > limits::HOSTS {
+            let message = format!("names more than {} hosts; give one job's log", limits::HOSTS);
+            return Some(Found::problem(&self.file, message));
+        }
         if !self.has_log_lines {
             hosts.retain(|host| host.machine != Machine::default());
         }

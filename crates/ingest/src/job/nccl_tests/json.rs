@@ -13,11 +13,16 @@ use crate::{
     reader::{Found, Json},
 };
 
+const MOST_RANKS: usize = 1 << 20;
+
 pub fn read(json: &Json<'_>) -> Option<Found> {
     let config = json.value.get("config").filter(|config| config.get("nthreads").is_some())?;
     let program = json.value["args"][0].as_str().unwrap_or_default();
     let rows = rows(json);
-    let ranks = ranks(json, config);
+    let Some(ranks) = ranks(json, config) else {
+        let message = format!("lists more than {MOST_RANKS} ranks, which no job has; give the file unedited");
+        return Some(Found::problem(json.file(), message));
+    };
     let largest = rows.iter().max_by_key(|row| row.size);
     let listed = Some(ranks.len() as u32).filter(|&count| count > 0);
     let collective = collective_in(program).or_else(|| infer::collective(largest?, listed, None));
@@ -69,7 +74,7 @@ fn rows(json: &Json<'_>) -> Vec<Printed> {
             source: json.source_at(offset, &quote),
         })
     };
-    list(&json.value["results"]).zip(offsets).take(limits::TABLE_ROWS).filter_map(row).collect()
+    list(&json.value["results"]).zip(offsets).filter_map(row).collect()
 }
 
 fn timing(result: &Value, placement: &str) -> Option<Timing> {
@@ -83,13 +88,16 @@ fn timing(result: &Value, placement: &str) -> Option<Timing> {
     })
 }
 
-/// Only each process's first GPU is listed; its others follow from the settings.
-fn ranks(json: &Json<'_>, config: &Value) -> Vec<Rank> {
+/// Only each process's first GPU is listed; its others follow from the settings. `None` if they are too many.
+fn ranks(json: &Json<'_>, config: &Value) -> Option<Vec<Rank>> {
     let setting = |name: &str| whole(&config[name]).unwrap_or(1);
     let each = setting("nthreads").saturating_mul(setting("ngpus")).clamp(1, limits::GPUS_PER_HOST as u32);
+    if list(&config["devices"]).count() * each as usize > MOST_RANKS {
+        return None;
+    }
     let listed_at = json.text().find("\"devices\"").unwrap_or(0);
     let mut ranks = Vec::new();
-    for device in list(&config["devices"]).take(limits::HOSTS) {
+    for device in list(&config["devices"]) {
         let text = |name: &str| printable(device[name].as_str().unwrap_or_default());
         let source = json.source_at(listed_at, &["hostname", "device_hex", "device_info"].map(text).join(" "));
         for offset in 0..each {
@@ -106,7 +114,7 @@ fn ranks(json: &Json<'_>, config: &Value) -> Vec<Rank> {
             });
         }
     }
-    ranks
+    Some(ranks)
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
