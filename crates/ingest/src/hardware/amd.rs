@@ -3,7 +3,7 @@
 use busbw_model::{
     Fact, LineRate, Machine, NumaNode, PciId, Source,
     catalog::vendor,
-    machine::{DeviceRef, Gpu, GpuArch, GpuPort, GpuPortState, GpuVendor, HostEvent, P2pStatus, PathLabel},
+    machine::{DeviceRef, Gpu, GpuArch, GpuPort, GpuPortState, GpuVendor, HostEvent, P2pStatus, PathLabel, Peer},
 };
 
 use super::{add_gpu, found};
@@ -86,6 +86,15 @@ impl Smi {
                 let state = if state == "U" { GpuPortState::Active } else { GpuPortState::Inactive };
                 gpu.ports.insert(number, GpuPort { state: Fact::new(state, &source), ..GpuPort::default() });
             }
+        } else if values.iter().position(|&cell| cell == "SELF") == gpu.index.map(|own| own as usize) {
+            // Since ROCm 7.1, one cell for each peer, such as `U/D`. The table of ports says the same in more detail.
+            let has_ports = self.machine.gpus.find(&device(index)?).is_some_and(|known| !known.ports.is_empty());
+            let is_linked =
+                |(_, cell): &(u32, &&str)| !has_ports && cell.split('/').any(|state| matches!(state, "U" | "D"));
+            for (peer, cell) in (0..).zip(values).filter(is_linked) {
+                gpu.bundles
+                    .insert(Peer::Gpu(DeviceRef::GpuIndex(peer)), Fact::new(cell.matches('U').count() as u32, &source));
+            }
         } else {
             return None;
         }
@@ -167,5 +176,13 @@ mod tests {
         let states: Vec<_> = gpu.ports.iter().map(|(number, port)| (*number, port.state.value().unwrap())).collect();
         assert_eq!(states, [(1, GpuPortState::Active), (2, GpuPortState::Inactive)]);
         assert_eq!(gpu.link_speed.value(), Some(Bandwidth(64.0)));
+    }
+
+    #[test]
+    fn amd_smi_s_matrix_of_states_counts_the_working_links_to_each_peer() {
+        let machine = host("XGMI LINK STATUS:\nbdf GPU0 GPU1 GPU2 GPU3\nGPU0 0000:0c:00.0 SELF U/U D N/A");
+        let links: Vec<_> = machine.gpus[0].bundles.iter().map(|(peer, count)| (peer.clone(), count.value())).collect();
+        let peer = |index| Peer::Gpu(DeviceRef::GpuIndex(index));
+        assert_eq!(links, [(peer(1), Some(2)), (peer(2), Some(0))]);
     }
 }

@@ -126,6 +126,8 @@ const fn gpu(
 }
 
 /// One row a model. The last group is memory in GiB, its bandwidth in GB/s, and TFLOP/s.
+///
+/// Histories are keyed on a name, so none may change. A variant with other memory follows its model under the same name.
 #[rustfmt::skip]
 pub static GPUS: &[GpuSpec] = &[
     gpu("Tesla K80", &["k80"], &[0x102d], Sm(37), (pcie(Gen3, X16), None, P2P), (12, 240, 4)),
@@ -153,16 +155,18 @@ pub static GPUS: &[GpuSpec] = &[
     gpu("A100 SXM", &["a100 sxm4", "a100 sxm"], &[0x20b2], Sm(80), (pcie(Gen4, X16), board(12, 25.0), P2P), (80, 2039, 312)),
     gpu("A100 PCIe 40GB", &["a100 pcie 40gb"], &[0x20f1], Sm(80), (pcie(Gen4, X16), bridge(12, 25.0), P2P), (40, 1555, 312)),
     gpu("A100 PCIe", &["a100 pcie"], &[0x20b5], Sm(80), (pcie(Gen4, X16), bridge(12, 25.0), P2P), (80, 1935, 312)),
-    gpu("A800 SXM", &["a800 sxm4"], &[0x20bd, 0x20f3], Sm(80), (pcie(Gen4, X16), board(8, 25.0), P2P), (80, 2039, 312)),
-    gpu("A800 PCIe", &["a800 pcie"], &[0x20f5, 0x20f6], Sm(80), (pcie(Gen4, X16), bridge(8, 25.0), P2P), (80, 1935, 312)),
+    gpu("A800 SXM", &["a800 sxm4"], &[0x20f3], Sm(80), (pcie(Gen4, X16), board(8, 25.0), P2P), (80, 2039, 312)),
+    gpu("A800 SXM", &["a800 sxm4 40gb"], &[0x20bd], Sm(80), (pcie(Gen4, X16), board(8, 25.0), P2P), (40, 1555, 312)),
+    gpu("A800 PCIe", &["a800 pcie"], &[0x20f5], Sm(80), (pcie(Gen4, X16), bridge(8, 25.0), P2P), (80, 1935, 312)),
+    gpu("A800 PCIe", &["a800 40gb active", "a800 40gb pcie"], &[0x20f6], Sm(80), (pcie(Gen4, X16), bridge(8, 25.0), P2P), (40, 1555, 312)),
     gpu("RTX A4000", &["a4000"], &[0x24b0], Sm(86), (pcie(Gen4, X16), None, P2P), (16, 448, 77)),
     gpu("RTX A4500", &["a4500"], &[0x2232], Sm(86), (pcie(Gen4, X16), bridge(4, 14.06), P2P), (20, 640, 95)),
     gpu("RTX A5000", &["a5000"], &[0x2231], Sm(86), (pcie(Gen4, X16), bridge(4, 14.06), P2P), (24, 768, 111)),
     gpu("RTX A5500", &["a5500"], &[0x2233], Sm(86), (pcie(Gen4, X16), bridge(4, 14.06), P2P), (24, 768, 136)),
     gpu("RTX A6000", &["a6000"], &[0x2230], Sm(86), (pcie(Gen4, X16), bridge(4, 14.06), P2P), (48, 768, 155)),
     gpu("RTX 3060", &["rtx 3060"], &[0x2487, 0x2503, 0x2504, 0x2544, 0x24c7], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (12, 360, 25)),
-    gpu("RTX 3070", &["rtx 3070"], &[0x2484], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (8, 448, 41)),
-    gpu("RTX 3070 Ti", &["3070 ti"], &[0x2482], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (8, 608, 43)),
+    gpu("RTX 3070", &["rtx 3070"], &[0x2484, 0x2488], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (8, 448, 41)),
+    gpu("RTX 3070 Ti", &["3070 ti"], &[0x2482, 0x2207], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (8, 608, 43)),
     gpu("RTX 3080", &["rtx 3080"], &[0x2206, 0x2216], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (10, 760, 60)),
     gpu("RTX 3080 Ti", &["rtx 3080 ti"], &[0x2208], Sm(86), (pcie(Gen4, X16), None, NO_P2P), (12, 912, 68)),
     gpu("RTX 3090", &["rtx 3090"], &[0x2204], Sm(86), (pcie(Gen4, X16), bridge(4, 14.06), NO_P2P), (24, 936, 71)),
@@ -176,7 +180,7 @@ pub static GPUS: &[GpuSpec] = &[
     gpu("RTX 6000 Ada", &["6000 ada"], &[0x26b1], Sm(89), (pcie(Gen4, X16), None, P2P), (48, 960, 364)),
     gpu("RTX 4060", &["rtx 4060"], &[0x2808, 0x2882], Sm(89), (pcie(Gen4, X8), None, NO_P2P), (8, 272, 30)),
     gpu("RTX 4060 Ti", &["4060 ti"], &[0x2788, 0x2803, 0x2805], Sm(89), (pcie(Gen4, X8), None, NO_P2P), (16, 288, 44)),
-    gpu("RTX 4070", &["rtx 4070"], &[0x2786], Sm(89), (pcie(Gen4, X16), None, NO_P2P), (12, 504, 58)),
+    gpu("RTX 4070", &["rtx 4070"], &[0x2786, 0x2709], Sm(89), (pcie(Gen4, X16), None, NO_P2P), (12, 504, 58)),
     gpu("RTX 4070 Ti", &["rtx 4070 ti"], &[0x2782], Sm(89), (pcie(Gen4, X16), None, NO_P2P), (12, 504, 80)),
     gpu("RTX 4080", &["rtx 4080"], &[0x2704], Sm(89), (pcie(Gen4, X16), None, NO_P2P), (16, 717, 97)),
     gpu("RTX 4090", &["rtx 4090"], &[0x2684, 0x2685], Sm(89), (pcie(Gen4, X16), None, NO_P2P), (24, 1008, 165)),
@@ -185,10 +189,12 @@ pub static GPUS: &[GpuSpec] = &[
     gpu("H100 NVL", &["h100 nvl", "h100l"], &[0x2321], Sm(90), (pcie(Gen5, X16), bridge(12, 25.0), P2P), (94, 3900, 835)),
     gpu("H800 SXM", &["h800"], &[0x2324], Sm(90), (pcie(Gen5, X16), board(8, 25.0), P2P), (80, 3350, 989)),
     gpu("H800 PCIe", &["h800 pcie", "h800 nvl"], &[0x2322, 0x233a], Sm(90), (pcie(Gen5, X16), bridge(8, 25.0), P2P), (80, 2000, 756)),
-    gpu("H20", &["h20"], &[0x2329, 0x232c], Sm(90), (pcie(Gen5, X16), board(18, 25.0), P2P), (96, 4000, 148)),
+    gpu("H20", &["h20"], &[0x2329], Sm(90), (pcie(Gen5, X16), board(18, 25.0), P2P), (96, 4000, 148)),
+    gpu("H20", &["h20 3e"], &[0x232c], Sm(90), (pcie(Gen5, X16), board(18, 25.0), P2P), (141, 4800, 148)),
     gpu("H200", &["h200"], &[0x2335], Sm(90), (pcie(Gen5, X16), board(18, 25.0), P2P), (141, 4800, 989)),
     gpu("H200 NVL", &["h200 nvl"], &[0x233b], Sm(90), (pcie(Gen5, X16), bridge(18, 25.0), P2P), (141, 4800, 835)),
-    gpu("GH200", &["gh200"], &[0x2342, 0x2348], Sm(90), (None, board(18, 25.0), P2P), (96, 4000, 989)),
+    gpu("GH200", &["gh200"], &[0x2342], Sm(90), (None, board(18, 25.0), P2P), (96, 4000, 989)),
+    gpu("GH200", &["gh200 144g"], &[0x2348], Sm(90), (None, board(18, 25.0), P2P), (141, 4800, 989)),
     gpu("B200", &["b200"], &[0x2901], Sm(100), (pcie(Gen5, X16), board(18, 50.0), P2P), (180, 8000, 2250)),
     gpu("GB200", &["gb200"], &[0x2941], Sm(100), (None, board(18, 50.0), P2P), (186, 8000, 2500)),
     gpu("B300", &["b300"], &[0x3182], Sm(103), (pcie(Gen6, X16), board(18, 50.0), P2P), (270, 8000, 2250)),
@@ -204,7 +210,7 @@ pub static GPUS: &[GpuSpec] = &[
     gpu("MI210", &["mi210"], &[0x740f], Gfx(0x90a), (pcie(Gen4, X16), bridge(3, 50.0), P2P), (64, 1638, 181)),
     gpu("MI250X", &["mi250x", "mi250"], &[0x7408, 0x740c], Gfx(0x90a), (pcie(Gen4, X16), board(7, 50.0), P2P), (64, 1638, 191)),
     gpu("MI300A", &["mi300a"], &[0x74a0], Gfx(0x942), (None, board(6, 64.0), P2P), (128, 5300, 981)),
-    gpu("MI300X", &["mi300x"], &[0x74a1, 0x74b5], Gfx(0x942), (pcie(Gen5, X16), board(7, 64.0), P2P), (192, 5300, 1307)),
+    gpu("MI300X", &["mi300x"], &[0x74a1, 0x74b5, 0x74a9, 0x74bd], Gfx(0x942), (pcie(Gen5, X16), board(7, 64.0), P2P), (192, 5300, 1307)),
     gpu("MI325X", &["mi325x"], &[0x74a5, 0x74b9], Gfx(0x942), (pcie(Gen5, X16), board(7, 64.0), P2P), (256, 6000, 1307)),
     gpu("MI350X", &["mi350x"], &[0x75a0, 0x75b0], Gfx(0x950), (pcie(Gen5, X16), board(7, 76.8), P2P), (288, 8000, 2300)),
     gpu("MI355X", &["mi355x"], &[0x75a3, 0x75b3], Gfx(0x950), (pcie(Gen5, X16), board(7, 76.8), P2P), (288, 8000, 2500)),
@@ -238,5 +244,18 @@ mod tests {
     #[test]
     fn no_two_models_share_an_id() {
         assert!(GPUS.iter().all(|spec| gpu_by_id(spec.id()) == Some(spec)));
+    }
+
+    #[test]
+    fn a_variant_has_its_model_s_name_and_its_own_memory() {
+        for (product, name, gib) in [
+            ("NVIDIA H20", "H20", 96),
+            ("NVIDIA H20-3e", "H20", 141),
+            ("NVIDIA GH200 144G HBM3e", "GH200", 141),
+            ("NVIDIA A800-SXM4-40GB", "A800 SXM", 40),
+            ("NVIDIA A800 80GB PCIe", "A800 PCIe", 80),
+        ] {
+            assert_eq!(gpu_by_name(product).map(|spec| (spec.name, spec.memory)), Some((name, Bytes::gib(gib))));
+        }
     }
 }

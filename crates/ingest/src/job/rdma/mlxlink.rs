@@ -6,7 +6,7 @@ use busbw_model::{
 };
 use serde_json::Value;
 
-use super::{add_port, argument, lanes, physical_state, port_state, rate_of, rdma_port};
+use super::{add_port, argument, lanes, rate_of, rdma_port};
 use crate::reader::{Claim, Found, Json, Line, Reader, claim};
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Reader for Mlxlink {
             self.port = Some(Port::new(argument(line.command, &["-d", "--device"]), &line.source()));
             return Claim::Mine;
         }
-        let field = self.port.as_mut().zip(text.split_once(" : "));
+        let field = self.port.as_mut().zip(text.split_once(':'));
         claim(field.and_then(|(port, (key, value))| port.field(key.trim(), value.trim(), || line.source())))
     }
 
@@ -93,10 +93,8 @@ impl Port {
             "Link Down Counter" => count("link_downed")?,
             "Link Error Recovery Counter" => count("link_error_recovery")?,
             "State" => {
-                // A port that is not up shows how far its training has come.
-                let training = physical_state(value).filter(|&state| state != PhysicalState::LinkUp);
-                nic.state = Fact::new(port_state(value).or(training.map(|_| PortState::Down))?, &source());
-                nic.physical_state = Fact::maybe(training, &source());
+                let (state, training) = link_state(value)?;
+                (nic.state, nic.physical_state) = (Fact::new(state, &source()), Fact::maybe(training, &source()));
             }
             "Speed" => self.speed = Fact::new(value.to_owned(), &source()),
             "Width" => nic.lanes = Fact::new(lanes(value)?, &source()),
@@ -111,6 +109,21 @@ impl Port {
         }
         Some(())
     }
+}
+
+/// The states of the port's physical manager (mstflint, mlxlink_maps.cpp). Only the first carries traffic.
+fn link_state(state: &str) -> Option<(PortState, Option<PhysicalState>)> {
+    let training = match state {
+        "Active" => return Some((PortState::Active, None)),
+        "Disable" | "Close port" | "Rx disable" | "Port PLL Down" => PhysicalState::Disabled,
+        "Polling" => PhysicalState::Polling,
+        "Sleep" => PhysicalState::Sleep,
+        "Physical LinkUp" | "Signal detect" | "Receiver detect" | "Sync peer" | "Negotiation" | "Training" => {
+            PhysicalState::Training
+        }
+        _ => return None,
+    };
+    Some((PortState::Down, Some(training)))
 }
 
 /// The highest rate in `IB-HDR`, `400G` or `0x0001bff2 (400G_4X,200G_2X)`.

@@ -72,6 +72,14 @@ fn mlxlink_tells_what_the_link_could_do() {
 }
 
 #[test]
+fn mlxlink_s_port_is_down_until_it_is_active() {
+    for state in ["Polling", "Physical LinkUp", "Close port", "Signal detect"] {
+        let host = only_host(&format!("$ mlxlink -d mlx5_0\nOperational Info\nState    : {state}\nSpeed    : N/A"));
+        assert_eq!(host.nics[0].state.value(), Some(PortState::Down), "{state}");
+    }
+}
+
+#[test]
 fn perftest_is_judged_by_its_large_messages() {
     let host = only_host(
         "RDMA_Write BW Test\nDual-port : OFF  Device : mlx5_2
