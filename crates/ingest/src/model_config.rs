@@ -18,71 +18,103 @@ pub enum ConfigError {
 
 pub fn parse(text: &str) -> Result<Transformer, ConfigError> {
     let whole: Value = serde_json::from_str(text)?;
-    // Models that also see or hear keep their language part in a table of its own.
-    let config =
-        ["text_config", "llm_config", "language_config"].iter().find_map(|key| whole.get(key)).unwrap_or(&whole);
-    let size = |keys: &[&str]| {
-        keys.iter()
-            .find_map(|key| config.get(key)?.as_u64())
-            .filter(|size| (1..=LARGEST_SIZE).contains(size))
-            .map(|size| size as f64)
-    };
-    let architecture = whole["model_type"].as_str().or(whole["architectures"][0].as_str()).unwrap_or("unnamed");
-    let required = |keys: &[&'static str]| {
-        size(keys).ok_or_else(|| ConfigError::Missing { architecture: architecture.to_owned(), field: keys[0] })
-    };
-
-    let hidden = required(&["hidden_size", "n_embd", "d_model"])?;
-    let layers = required(&["num_hidden_layers", "n_layer", "n_layers", "num_layers"])?;
-    let heads = required(&["num_attention_heads", "n_head", "n_heads"])?;
-    let head = size(&["head_dim"]).unwrap_or(hidden / heads);
-    let kv_heads = size(&["num_key_value_heads", "num_kv_heads"]).unwrap_or(if config["multi_query"] == true {
-        1.0
-    } else {
-        heads
-    });
-    let (attention, kv_heads, kv_values) = match size(&["kv_lora_rank"]) {
-        Some(latent) => {
-            let rope = size(&["qk_rope_head_dim"]).unwrap_or(64.0);
-            let (key, value) = (size(&["qk_nope_head_dim"]).unwrap_or(128.0), size(&["v_head_dim"]).unwrap_or(128.0));
-            let queries = size(&["q_lora_rank"]).map_or(hidden, |rank| rank * (1.0 + hidden / (heads * (key + rope))))
-                * heads
-                * (key + rope);
-            (
-                queries + hidden * (latent + rope) + latent * heads * (key + value) + heads * value * hidden,
-                1.0,
-                latent + rope,
-            )
-        }
-        None => (2.0 * hidden * head * (heads + kv_heads), kv_heads, 2.0 * kv_heads * head),
-    };
-
-    let activation =
-        ["hidden_act", "hidden_activation", "activation_function"].iter().find_map(|key| config[key].as_str());
-    let is_gated = activation.is_some_and(|name| name.contains("silu") || name.contains("glu"))
-        || architecture.starts_with("gemma");
-    let feed_forward = |width: f64| hidden * width * if is_gated { 3.0 } else { 2.0 };
-    let width = size(&["intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"]).unwrap_or(4.0 * hidden);
-    let experts = size(&["num_local_experts", "num_experts", "n_routed_experts"]);
-    let sparse_layers = experts.map_or(0.0, |_| (layers - size(&["first_k_dense_replace"]).unwrap_or(0.0)).max(0.0));
-    let expert = feed_forward(size(&["moe_intermediate_size"]).unwrap_or(width));
-    let shared = size(&["n_shared_experts"]).unwrap_or(0.0) * expert
-        + size(&["shared_expert_intermediate_size"]).map_or(0.0, feed_forward);
-    let embeddings =
-        size(&["vocab_size"]).unwrap_or(0.0) * hidden * if config["tie_word_embeddings"] == false { 2.0 } else { 1.0 };
-    let dense =
-        embeddings + layers * attention + (layers - sparse_layers) * feed_forward(width) + sparse_layers * shared;
-    let chosen = size(&["num_experts_per_tok", "experts_per_token"]).unwrap_or(2.0).min(experts.unwrap_or(0.0));
+    let config = Config::of(&whole);
+    let hidden = config.required(&["hidden_size", "n_embd", "d_model"])?;
+    let layers = config.required(&["num_hidden_layers", "n_layer", "n_layers", "num_layers"])?;
+    let heads = config.required(&["num_attention_heads", "n_head", "n_heads"])?;
+    let attention = config.attention(hidden, heads);
+    let (stored, active) = config.feed_forward(hidden, layers);
+    let copies = if config.table["tie_word_embeddings"] == false { 2.0 } else { 1.0 };
+    let embeddings = copies * hidden * config.size(&["vocab_size"]).unwrap_or(0.0);
+    let always_used = embeddings + layers * attention.parameters;
     Ok(Transformer {
-        parameters: dense + sparse_layers * expert * experts.unwrap_or(0.0),
-        active_parameters: dense + sparse_layers * expert * chosen,
+        parameters: always_used + stored,
+        active_parameters: always_used + active,
         layers: layers as u32,
         hidden: hidden as u32,
         heads: heads as u32,
-        kv_heads: kv_heads as u32,
-        kv_values: kv_values as u32,
+        kv_heads: attention.kv_heads as u32,
+        kv_values: attention.kv_values as u32,
         precision: precision(&whole["quantization_config"]),
     })
+}
+
+/// The language model's part of a configuration.
+struct Config<'a> {
+    table: &'a Value,
+    architecture: &'a str,
+}
+
+/// One layer's attention.
+struct Attention {
+    parameters: f64,
+    kv_heads: f64,
+    kv_values: f64,
+}
+
+impl<'a> Config<'a> {
+    fn of(whole: &'a Value) -> Self {
+        // Models that also see or hear keep their language part in a table of its own.
+        let table = ["text_config", "llm_config", "language_config"].iter().find_map(|key| whole.get(key));
+        let architecture = whole["model_type"].as_str().or(whole["architectures"][0].as_str());
+        Self { table: table.unwrap_or(whole), architecture: architecture.unwrap_or("unnamed") }
+    }
+
+    /// A size that goes by any of these keys.
+    fn size(&self, keys: &[&str]) -> Option<f64> {
+        let size = keys.iter().find_map(|key| self.table.get(key)?.as_u64())?;
+        (1..=LARGEST_SIZE).contains(&size).then_some(size as f64)
+    }
+
+    fn required(&self, keys: &[&'static str]) -> Result<f64, ConfigError> {
+        self.size(keys)
+            .ok_or_else(|| ConfigError::Missing { architecture: self.architecture.to_owned(), field: keys[0] })
+    }
+
+    fn attention(&self, hidden: f64, heads: f64) -> Attention {
+        if let Some(latent) = self.size(&["kv_lora_rank"]) {
+            return self.latent_attention(hidden, heads, latent);
+        }
+        let head = self.size(&["head_dim"]).unwrap_or(hidden / heads);
+        let usual = if self.table["multi_query"] == true { 1.0 } else { heads };
+        let kv_heads = self.size(&["num_key_value_heads", "num_kv_heads"]).unwrap_or(usual);
+        Attention { parameters: 2.0 * hidden * head * (heads + kv_heads), kv_heads, kv_values: 2.0 * kv_heads * head }
+    }
+
+    fn latent_attention(&self, hidden: f64, heads: f64, latent: f64) -> Attention {
+        let rope = self.size(&["qk_rope_head_dim"]).unwrap_or(64.0);
+        let [key, value] = ["qk_nope_head_dim", "v_head_dim"].map(|name| self.size(&[name]).unwrap_or(128.0));
+        let query_width = heads * (key + rope);
+        let queries = self.size(&["q_lora_rank"]).map_or(hidden * query_width, |rank| rank * (hidden + query_width));
+        let keys_and_values = hidden * (latent + rope) + latent * heads * (key + value);
+        Attention {
+            parameters: queries + keys_and_values + heads * value * hidden,
+            kv_heads: 1.0,
+            kv_values: latent + rope,
+        }
+    }
+
+    /// The parameters of all feed-forward blocks, and those that one token passes through.
+    fn feed_forward(&self, hidden: f64, layers: f64) -> (f64, f64) {
+        let block = |width: f64| hidden * width * if self.is_gated() { 3.0 } else { 2.0 };
+        let width = self.size(&["intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"]).unwrap_or(4.0 * hidden);
+        let Some(experts) = self.size(&["num_local_experts", "num_experts", "n_routed_experts"]) else {
+            return (layers * block(width), layers * block(width));
+        };
+        let dense_layers = self.size(&["first_k_dense_replace"]).unwrap_or(0.0).min(layers);
+        let expert = block(self.size(&["moe_intermediate_size"]).unwrap_or(width));
+        let shared = self.size(&["n_shared_experts"]).unwrap_or(0.0) * expert
+            + self.size(&["shared_expert_intermediate_size"]).map_or(0.0, block);
+        let chosen = self.size(&["num_experts_per_tok", "experts_per_token"]).unwrap_or(2.0).min(experts);
+        let with = |experts: f64| dense_layers * block(width) + (layers - dense_layers) * (shared + experts * expert);
+        (with(experts), with(chosen))
+    }
+
+    fn is_gated(&self) -> bool {
+        let keys = ["hidden_act", "hidden_activation", "activation_function"];
+        let activation = keys.iter().find_map(|key| self.table[key].as_str()).unwrap_or_default();
+        activation.contains("silu") || activation.contains("glu") || self.architecture.starts_with("gemma")
+    }
 }
 
 /// Servers load an unquantised model in 16 bits, whatever it is stored in.
