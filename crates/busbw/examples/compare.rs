@@ -7,8 +7,10 @@
 
 use std::{
     collections::BTreeMap,
+    env,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
+    thread,
     time::Instant,
 };
 
@@ -19,6 +21,13 @@ use busbw_model::{
 };
 use clap::Parser;
 use itertools::Itertools;
+
+/// With NCCL's own buffers, its socket thread moves too much in one turn on the GPU to always be done in time.
+const SMALL_BUFFERS: &str = "NCCL_BUFFSIZE=2097152 NCCL_SOCKET_RCVBUF=131072 NCCL_SOCKET_SNDBUF=131072";
+/// For an all-reduce on two ranks, a second thread does as well, at twice the bandwidth.
+const TWO_THREADS: &str = "NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=1";
+/// A range within which the peer's own runs agree well enough.
+const STEADY: f64 = 0.015;
 
 #[derive(Parser)]
 struct Compare {
@@ -38,7 +47,7 @@ struct Compare {
     /// Which collectives to time [default: all]
     #[arg(long, value_delimiter = ',')]
     collectives: Vec<Collective>,
-    /// Runs of each program, of which the median counts
+    /// The fewest runs of each program, of which the median counts
     #[arg(long, default_value_t = 3)]
     repeats: usize,
 }
@@ -49,7 +58,7 @@ type Times = BTreeMap<Bytes, Vec<[f64; 2]>>;
 
 fn main() -> Result<ExitCode> {
     let compare = Compare::parse();
-    println!("| Comparison | Peer | Its range | busbw | Ratio | Target | |\n|---|---|---|---|---|---|---|");
+    println!("| Comparison | Runs | Peer | Its range | busbw | Ratio | Target | |\n|---|---|---|---|---|---|---|---|");
     let mut all_met = true;
     for part in &compare.only {
         all_met &= match &**part {
@@ -67,12 +76,18 @@ fn main() -> Result<ExitCode> {
 /// peer's lies within `least..=most`. The peer's range over its own runs shows the noise.
 fn row(what: &str, runs: &[[f64; 2]], least: f64, most: f64) -> bool {
     let [peer, own] = [0, 1].map(|side| median(runs.iter().map(|run| run[side])));
-    let (low, high) = runs.iter().map(|run| run[0]).minmax().into_option().unwrap_or_default();
-    let (ratio, noise) = (own / peer, (high - low) / peer * 100.0);
+    let (ratio, noise, count) = (own / peer, peers_range(runs) * 100.0, runs.len());
     let is_met = (least..=most).contains(&ratio);
     let verdict = if is_met { "met" } else { "MISSED" };
-    println!("| {what} | {peer:.3} | {noise:.1}% | {own:.3} | {ratio:.3} | {least} to {most} | {verdict} |");
+    println!("| {what} | {count} | {peer:.3} | {noise:.1}% | {own:.3} | {ratio:.3} | {least} to {most} | {verdict} |");
     is_met
+}
+
+/// How far the peer's own figures lie apart, as a share of their median.
+fn peers_range(runs: &[[f64; 2]]) -> f64 {
+    let figures = || runs.iter().map(|run| run[0]);
+    let (low, high) = figures().minmax().into_option().unwrap_or_default();
+    (high - low) / median(figures())
 }
 
 fn run(command: &mut Command) -> Result<Run> {
@@ -104,14 +119,22 @@ fn table(text: &str) -> Vec<[f64; 3]> {
 }
 
 impl Compare {
-    fn launch(&self, ranks: usize, program: &Path, arguments: &str) -> Result<Run> {
+    /// Each rank gets cores of its own, and its turn on the GPU.
+    fn launch(&self, ranks: usize, settings: &str, program: &Path, arguments: &str) -> Result<Run> {
+        let in_order = env::current_exe()?.with_file_name("libtake_turns.so");
+        ensure!(in_order.exists(), "{} is missing; run `cargo build --release --examples`", in_order.display());
+        let (turns, cores) = (tempfile::tempdir()?, (thread::available_parallelism()?.get() / ranks).max(1));
         let mut words = self.mpirun.split(' ');
         let mut command = Command::new(words.next().unwrap_or_default());
-        // One socket thread cannot keep up, and then a time depends on the core that the thread is given.
-        command.args(words).envs([("NCCL_SOCKET_NTHREADS", "2"), ("NCCL_NSOCKS_PERTHREAD", "1")]);
+        command.args(words);
         for rank in 0..ranks {
-            command.args((rank > 0).then_some(":")).args(["-np", "1", "env", &format!("NCCL_HOSTID=host{rank}")]);
-            command.args(["NCCL_TESTS_DEVICE=0", "NCCL_SOCKET_IFNAME=lo"]).arg(program).args(arguments.split(' '));
+            let own_cores = format!("{}-{}", rank * cores, (rank + 1) * cores - 1);
+            command.args((rank > 0).then_some(":")).args(["-np", "1", "taskset", "--cpu-list", &own_cores, "env"]);
+            command.arg(format!("NCCL_HOSTID=host{rank}")).args(["NCCL_TESTS_DEVICE=0", "NCCL_SOCKET_IFNAME=lo"]);
+            let turn =
+                [format!("LD_PRELOAD={}", in_order.display()), format!("TURN={}/{rank}", turns.path().display())];
+            command.args(turn.iter().filter(|_| ranks > 1)).args(settings.split_whitespace());
+            command.arg(program).args(arguments.split(' '));
         }
         run(&mut command)
     }
@@ -120,13 +143,15 @@ impl Compare {
         self.nccl_tests.join(format!("{}_perf", collective.name().replace('-', "_")))
     }
 
-    /// For each size, the peer's time and busbw's in each repeat.
+    /// For each size, the peer's time and busbw's in each repeat. Where the peer's own scatter, there are more repeats.
     fn times(&self, collective: Collective, ranks: usize, flags: &str, repeats: usize) -> Result<Times> {
-        let mut times = Times::new();
-        for _ in 0..repeats {
-            let peer = table(&self.launch(ranks, &self.peer(collective), flags)?.0);
-            let own =
-                table(&self.launch(ranks, &self.busbw, &format!("bench {collective} --format nccl-tests {flags}"))?.0);
+        let (mut times, own_flags) = (Times::new(), format!("bench {collective} --format nccl-tests {flags}"));
+        for done in 0..3 * repeats {
+            if done >= repeats && times.values().all(|runs| peers_range(runs) < STEADY) {
+                break;
+            }
+            let peer = table(&self.launch(ranks, SMALL_BUFFERS, &self.peer(collective), flags)?.0);
+            let own = table(&self.launch(ranks, SMALL_BUFFERS, &self.busbw, &own_flags)?.0);
             let sizes = |rows: &[[f64; 3]]| rows.iter().map(|row| row[0]).collect_vec();
             ensure!(!peer.is_empty() && sizes(&peer) == sizes(&own), "the tables of {collective} list different sizes");
             for (peer, own) in peer.iter().zip(own) {
@@ -137,9 +162,12 @@ impl Compare {
     }
 
     fn collectives(&self, ranks: usize) -> Result<bool> {
-        let flags = if ranks == 1 { "-b 16M -e 1G -f 4" } else { "-b 16M -e 64M -f 4" };
+        // On a shared GPU a time is a whole number of turns, so it must last for many of them.
+        let shared = ["-b 16M -e 16M -n 64", "-b 64M -e 64M -n 16"];
+        let sizes = if ranks == 1 { &["-b 16M -e 1G -f 4"][..] } else { &shared };
         let mut all_met = true;
-        for &collective in if self.collectives.is_empty() { &Collective::ALL[..] } else { &self.collectives } {
+        let collectives = if self.collectives.is_empty() { &Collective::ALL[..] } else { &self.collectives };
+        for (&collective, flags) in collectives.iter().cartesian_product(sizes) {
             for (size, times) in self.times(collective, ranks, flags, self.repeats)? {
                 all_met &= row(&format!("{collective}, {ranks} ranks, {size}, us"), &times, 0.98, 1.02);
             }
@@ -153,8 +181,8 @@ impl Compare {
     }
 
     fn sweep(&self) -> Result<bool> {
-        let (peer, peer_seconds) = self.launch(2, &self.peer(Collective::AllReduce), "-b 8 -e 1G -f 2")?;
-        let (own, own_seconds) = self.launch(2, &self.busbw, "bench --format json")?;
+        let (peer, peer_seconds) = self.launch(2, TWO_THREADS, &self.peer(Collective::AllReduce), "-b 8 -e 1G -f 2")?;
+        let (own, own_seconds) = self.launch(2, TWO_THREADS, &self.busbw, "bench --format json")?;
         let own: SavedResults = serde_json::from_str(&own)?;
         let plateau =
             own.results.sweeps.first().and_then(|sweep| sweep.curve?.plateau_gbs).context("busbw found no plateau")?;
