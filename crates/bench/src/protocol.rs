@@ -3,7 +3,10 @@
 //! Each thread of each worker is a party. Parties agree on things by meeting at the hub, which
 //! therefore knows who is late, and is never itself inside a driver.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use busbw_model::{
     BusId, Bytes, Version,
@@ -69,8 +72,9 @@ pub enum Event {
     Assembled(Assembly),
     SweepBegan(Sweep),
     Point(Point),
+    /// Each transport that NCCL logged, with the first rank of every process that logged it.
     SweepEnded {
-        transports: BTreeSet<String>,
+        transports: BTreeMap<String, BTreeSet<u32>>,
     },
     /// These ranks received wrong data. The run may go on.
     Wrong {
@@ -117,7 +121,10 @@ pub enum Note {
     Wrong {
         rank: u32,
     },
-    Transport(String),
+    Transport {
+        rank: u32,
+        name: String,
+    },
 }
 
 /// All contributions together. Numbers are summarised, so its size does not grow with the job.

@@ -49,6 +49,8 @@ pub struct Rank {
     /// The PCI bus alone, which is all that nccl-tests printed before 2025.
     pub bus_number: Option<u8>,
     pub gpu_name: Option<String>,
+    /// How its process reached other nodes. Only busbw's own results tell it, for each process's first rank.
+    pub network: Option<NetworkUse>,
     pub source: Source,
 }
 
@@ -133,4 +135,43 @@ pub enum Network {
     Verbs,
     /// Another plugin, such as libfabric, by its name in the log.
     Plugin(String),
+}
+
+/// The way that a process's traffic took to other nodes. The better is the greater.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NetworkUse {
+    pub gpu_direct: bool,
+    pub network: Network,
+}
+
+impl NetworkUse {
+    /// From a transport such as `NET/IB/GDRDMA`. `None` for one that stays within the node.
+    pub fn of(transport: &str) -> Option<Self> {
+        let network = match transport.strip_prefix("NET/")?.split('/').next()? {
+            "Socket" => Network::Socket,
+            name if name.starts_with("IB") => Network::Verbs,
+            name => Network::Plugin(name.to_owned()),
+        };
+        Some(Self { gpu_direct: transport.ends_with("/GDRDMA"), network })
+    }
+
+    /// Adds it to what is known of a host, unless the host's own log has told.
+    pub fn fill_in(&self, log: &mut NcclLog, source: &Source) {
+        if !log.network.is_known() {
+            log.network = Fact::new(self.network.clone(), source);
+        }
+        if !log.gpu_direct.is_known() && self.network != Network::Socket {
+            log.gpu_direct = Fact::new(self.gpu_direct, source);
+        }
+    }
+}
+
+impl fmt::Display for NetworkUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match (&self.network, self.gpu_direct) {
+            (Network::Socket, _) => "TCP",
+            (_, false) => "RDMA without GPUDirect",
+            (_, true) => "GPUDirect RDMA",
+        })
+    }
 }

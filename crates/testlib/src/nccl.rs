@@ -137,6 +137,7 @@ export! {
         let connecting = thread::spawn(move || Mesh::connect(directory, rank as usize, ranks as usize, gpu).unwrap());
         at_group_end(move || assert!(communicator.mesh.set(connecting.join().unwrap()).is_ok()));
         let (next, transport) = ((rank + 1) % ranks, if is_p2p_off() { "SHM/direct/direct" } else { "P2P/CUMEM" });
+        let transport = settings::value("via").unwrap_or(transport.to_owned());
         log(&format!("Channel 00/0 : {rank}[{rank}] -> {next}[{next}] via {transport}"));
         handle.set(communicator)
     }

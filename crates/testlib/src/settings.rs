@@ -6,6 +6,7 @@
 //! | `memory=MIB` | each GPU's free memory (2 by default) |
 //! | `version=CODE` | NCCL's version (22707 by default) |
 //! | `nvlinks=N` | H100s with N links to a switch instead of L40Ss; `link-down=G` takes one down |
+//! | `via=NAME` | the transport that NCCL's log claims, such as `NET/IB/0/GDRDMA` |
 //! | `no-p2p`, `p2p-corrupt` | the driver refuses peer access; or grants it and changes the data |
 //! | `hang=G`, `call-hang=G`, `crash=G` | GPU G's operations never finish, never return, or abort |
 //! | `wrong=G`, `stale=G`, `slow=G` | they flip a bit, leave the old result, or take 20 ms longer |

@@ -8,12 +8,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
+    accusation::Accusation,
     baseline::Sample,
     checklist::{Check, Checklist, Item, Status},
     levels::{Level, levels},
     locate::{Blame, locate},
+    networks::Networks,
     survey::Survey,
-    suspects::{Accusation, NextRun, Suspect, Symptom},
+    suspects::{NextRun, Suspect, Symptom},
 };
 use crate::{
     doctor::{self, Confidence, Diagnosis, Finding, Policy, Severity, Verdict},
@@ -74,9 +76,11 @@ pub fn accept(evidence: &Evidence, policy: &Policy) -> Acceptance {
     let survey = Survey::of(evidence);
     let blame = locate(&survey.fleet);
     let (levels, typical): (Vec<_>, Vec<_>) = levels(evidence, &survey, &blame).into_iter().unzip();
-    let diagnosis = diagnose_nodes(evidence, &typical, policy);
+    let networks = Networks::of(&survey);
+    let nodes = nodes_for_doctor(evidence, &survey, &networks, &typical);
+    let diagnosis = diagnose_nodes(evidence, &nodes, policy);
     let findings = diagnosis.findings.iter().filter(|it| it.severity != Severity::Note).cloned().collect_vec();
-    let accusation = Accusation { survey: &survey, blame: &blame, findings: &findings };
+    let accusation = Accusation { survey: &survey, blame: &blame, networks: &networks, findings: &findings };
     let mut suspects = accusation.suspects(evidence);
 
     let mut checklist = Checklist::new(&survey);
@@ -85,6 +89,7 @@ pub fn accept(evidence: &Evidence, policy: &Policy) -> Acceptance {
     checklist.add_suspects(&suspects);
     checklist.add_levels(&levels);
     checklist.add_diagnosis(&diagnosis, &described);
+    checklist.add_networks(&nodes.hosts, &networks);
     add_doctors_suspects(&mut suspects, &findings, &checklist);
 
     let ruled_out: HashSet<_> = suspects.iter().filter(|it| it.rules_out_node()).flat_map(|it| &it.hosts).collect();
@@ -118,14 +123,25 @@ impl Acceptance {
     }
 }
 
-/// The doctor on the nodes themselves, with one healthy run of each kind. Single runs are judged by their peers instead.
-fn diagnose_nodes(evidence: &Evidence, typical: &[&Measurement], policy: &Policy) -> Diagnosis {
+/// The nodes themselves, with one healthy run of each kind. Single runs are judged by their peers instead.
+fn nodes_for_doctor(
+    evidence: &Evidence,
+    survey: &Survey<'_>,
+    networks: &Networks<'_>,
+    typical: &[&Measurement],
+) -> Evidence {
     let ran: HashSet<_> = typical.iter().flat_map(|run| run.hosts()).collect();
     let is_wanted = |host: &&Machine| {
         is_described(host) || host.nccl != Default::default() || host.name.as_ref().is_some_and(|it| ran.contains(it))
     };
-    let part = Evidence {
-        hosts: evidence.hosts.iter().filter(is_wanted).cloned().collect(),
+    let named = survey.machines.iter().enumerate().filter_map(|(node, &machine)| {
+        let mut host = machine.filter(is_wanted)?.clone();
+        networks.describe(node, &mut host);
+        Some(host)
+    });
+    let unnamed = evidence.hosts.iter().filter(|host| host.name.is_none()).filter(is_wanted).cloned();
+    Evidence {
+        hosts: named.chain(unnamed).collect(),
         fabric: evidence.fabric.clone(),
         job: Job {
             variables: evidence.job.variables.clone(),
@@ -134,10 +150,13 @@ fn diagnose_nodes(evidence: &Evidence, typical: &[&Measurement], policy: &Policy
         },
         measurements: typical.iter().copied().cloned().collect(),
         ..Evidence::default()
-    };
+    }
+}
+
+fn diagnose_nodes(evidence: &Evidence, part: &Evidence, policy: &Policy) -> Diagnosis {
     let symptoms = rules::all().filter(|rule| rule.symptom && rule.id != "poor-scaling").map(|rule| rule.id);
     let ignore = symptoms.chain([CONFIG_DIFFERS]).map(str::to_owned).chain(policy.ignore.iter().cloned()).collect();
-    let mut diagnosis = doctor::diagnose(&part, &Policy { ignore, require: Vec::new() });
+    let mut diagnosis = doctor::diagnose(part, &Policy { ignore, require: Vec::new() });
     diagnosis.passed.retain(|&rule| rule != CONFIG_DIFFERS);
     for finding in &mut diagnosis.findings {
         let name = finding.host.and_then(|host| part.hosts[host].name.as_ref()).map(HostName::to_string);

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use busbw_model::HostName;
+use busbw_model::{HostName, Machine};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Ending,
+    Ending, Seat,
     baseline::{Outcome, Setting},
     levels::Level,
     locate::Blame,
+    networks::Networks,
     survey::Survey,
     suspects::{Suspect, SuspectKind, Symptom},
 };
@@ -143,26 +144,22 @@ impl<'a> Checklist<'a> {
             };
             self.mark(Item::Fabric, Status::Warn, [], Some(format!("every run {place} gets {:.0}%", share * 100.0)));
         }
-        self.add_transports();
     }
 
-    fn add_transports(&mut self) {
-        let survey = self.survey;
-        let has_rdma = |node: usize| survey.machines[node].is_some_and(|it| it.nics.iter().any(|nic| nic.is_rdma()));
-        for (trial, run) in survey.fleet.trials.iter().zip(&survey.runs) {
-            let nodes = trial.seats.iter().map(|seat| seat.node);
-            let network = run.transports.iter().filter(|name| name.starts_with("NET")).collect_vec();
-            if network.is_empty() || trial.seats.len() != 2 || !nodes.clone().any(has_rdma) {
-                continue;
+    /// `hosts` are as the doctor saw them. It judges whole nodes, and knows where GPUDirect cannot be had.
+    pub fn add_networks(&mut self, hosts: &[Machine], networks: &Networks<'_>) {
+        for host in hosts {
+            let node = host.name.as_ref().and_then(|name| self.nodes.get(name.as_str()).copied());
+            if let Some(is_direct) = host.nccl.gpu_direct.value() {
+                let is_fine = node.is_none_or(|node| !self.by_node[node].contains_key(&Item::Rdma));
+                let remark =
+                    (is_fine && !is_direct).then(|| "without GPUDirect where the hardware rules it out".into());
+                self.mark(Item::Rdma, Status::Pass, node, remark);
             }
-            let (status, remark) = match network.iter().any(|name| name.ends_with("/GDRDMA")) {
-                true => (Status::Pass, None),
-                false if network.iter().any(|name| name.contains("Socket")) => (Status::Fail, Some("TCP")),
-                false => (Status::Warn, Some("no GPUDirect")),
-            };
-            // Only rank 0's log is read, and it is the first node's.
-            let first = trial.seats[0].node;
-            self.mark(Item::Rdma, status, [first], remark.map(|it| format!("{it} on {}", survey.names[first])));
+        }
+        for (&Seat { node, gpus }, way) in &networks.laggards {
+            let remark = format!("{way} on {}/GPU{}", self.name(node), gpus.iter().join(","));
+            self.mark(Item::Rdma, Status::Fail, [node], Some(remark));
         }
     }
 

@@ -5,21 +5,25 @@
 //! [`rounds`] chooses what to run next from the same trials.
 
 mod acceptance;
+mod accusation;
 mod baseline;
 mod checklist;
 mod levels;
 pub mod likeness;
 mod locate;
+mod narrow;
+mod networks;
 pub mod rounds;
 mod survey;
 mod suspects;
 mod trial;
 
 pub use acceptance::{Acceptance, Group, NodeReport, PairCell, accept};
+pub(crate) use accusation::Accusation;
 pub use checklist::{Check, Item, Status};
 pub use levels::Level;
 pub use locate::{Blame, Part, locate};
+pub(crate) use networks::Networks;
 pub use survey::{GpuId, Survey};
-pub(crate) use suspects::Accusation;
 pub use suspects::{NextRun, Suspect, SuspectKind, Symptom};
 pub use trial::{Ending, Fleet, GpuSet, Node, Seat, Trial};

@@ -38,9 +38,9 @@ impl NcclLog {
     }
 
     fn take_in(&mut self, text: &str) -> Option<(String, String)> {
+        // A plugin's name may hold a space, as in `NET/AWS Libfabric/0/GDRDMA`.
         static TRANSPORT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r" via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]\w*)?)\S*?(/GDRDMA)?(?:[\s/(]Shared|\s|\(|$)")
-                .expect("valid pattern")
+            Regex::new(r" via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]\w*)?)(?:.*(/GDRDMA))?").expect("valid pattern")
         });
         static CHOICE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"Bytes -> Algo (\w+) proto (\w+)").expect("valid pattern"));
@@ -70,11 +70,12 @@ mod tests {
             "n:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM/read\n\
              n:1:1 [0] NCCL INFO Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0/GDRDMA\n\
              n:1:1 [0] NCCL INFO Channel 01/1 : 8[0] -> 0[0] [receive] via NET/Socket/0/Shared\n\
+             n:1:1 [0] NCCL INFO Channel 02/0 : 1[1] -> 8[0] [send] via NET/AWS Libfabric/0(0)/GDRDMA/Shared\n\
              n:1:1 [0] NCCL INFO 1024 Bytes -> Algo 1 proto 0 time 6.6\n",
         );
         let new =
             log.take_in("n:1:1 [0] NCCL INFO AllReduce: 8 Bytes -> Algo NVLS_TREE proto SIMPLE channel{Lo..Hi}={0..0}");
         assert_eq!([old, new], [Some(("Ring".into(), "LL".into())), Some(("NVLSTree".into(), "Simple".into()))]);
-        assert_eq!(Vec::from_iter(&log.transports), ["NET/IB/GDRDMA", "NET/Socket", "P2P/CUMEM"]);
+        assert_eq!(Vec::from_iter(&log.transports), ["NET/AWS/GDRDMA", "NET/IB/GDRDMA", "NET/Socket", "P2P/CUMEM"]);
     }
 }

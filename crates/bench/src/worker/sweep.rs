@@ -1,6 +1,9 @@
 //! Walks each collective through its sizes.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use busbw_model::{
     Bytes, Collective, Micros,
@@ -139,10 +142,15 @@ impl Walk<'_> {
                 previous = Some(point);
             }
         }
-        let own = self.log.transports.iter().cloned().map(Note::Transport).collect();
-        let notes = team.party.meet(None, own).notes.into_iter();
-        let transports = notes.filter_map(|note| if let Note::Transport(name) = note { Some(name) } else { None });
-        team.party.publish(Event::SweepEnded { transports: transports.collect() });
+        let rank = team.lanes[0].rank;
+        let own = self.log.transports.iter().map(|name| Note::Transport { rank, name: name.clone() }).collect();
+        let mut transports = BTreeMap::<_, BTreeSet<_>>::new();
+        for note in team.party.meet(None, own).notes {
+            if let Note::Transport { rank, name } = note {
+                transports.entry(name).or_default().insert(rank);
+            }
+        }
+        team.party.publish(Event::SweepEnded { transports });
         Ok(true)
     }
 

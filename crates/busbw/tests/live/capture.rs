@@ -16,17 +16,8 @@ fn troubled() -> Rig {
     rig.write("var/log/dmesg", "[9.1] NVRM: Xid (PCI:0000:03:00): 74, pid=1, NVLink: fatal error detected on link 0\n");
     rig.write("etc/nccl.conf", "# ours\nNCCL_P2P_DISABLE=1\n");
     let nic = "sys/devices/pci0000:00/0000:00:09.0";
-    rig.add_function(nic, "0x15b3", "0x101b", "0x020700");
-    for (name, text) in [
-        ("state", "2: INIT"),
-        ("phys_state", "5: LinkUp"),
-        ("link_layer", "InfiniBand"),
-        ("rate", "200 Gb/sec (4X HDR)"),
-    ] {
-        rig.write(&format!("{nic}/infiniband/mlx5_0/ports/1/{name}"), text);
-    }
-    rig.write(&format!("{nic}/infiniband/mlx5_0/node_guid"), "0c42:a103:00b2:c3d4");
-    rig.list("sys/class/infiniband", &format!("{nic}/infiniband/mlx5_0"));
+    rig.add_adapter(nic, "mlx5_0");
+    rig.write(&format!("{nic}/infiniband/mlx5_0/ports/1/state"), "2: INIT");
     rig
 }
 

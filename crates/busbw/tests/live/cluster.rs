@@ -4,6 +4,7 @@
 use std::{
     env, fs,
     io::{BufRead, BufReader},
+    net::TcpListener,
     os::unix::fs::PermissionsExt,
     process::Command,
 };
@@ -77,6 +78,28 @@ fn records_of_version_1_open() {
     let report = report.json();
     assert_eq!((&report["problems"], symptom(&report, "n3")), (&json!([]), Some("lost")));
     assert_eq!(report["pairs"][0]["busbw_gbs"], 45.5);
+}
+
+/// Two of the manual's pods, on loopback and with small messages. Kubernetes gives each its index and nothing else.
+#[test]
+fn the_manuals_kubernetes_job_runs_pairs_that_the_report_reads() {
+    let manual = include_str!("../../../../docs/cluster.md");
+    let script = manual.split_once("- |\n").unwrap().1.split_once("```").unwrap().0;
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    let rig = Rig::new(1, "memory=8");
+    let script = script
+        .replace("busbw-$((i - i % 2)).busbw", "localhost")
+        .replace("29400", &port)
+        .replace("busbw bench -g 8 -b 256M -e 1G", &format!("{BUSBW} bench --sysroot . -g 1 -b 256K -e 512K"));
+    let start = |index: &str| {
+        let mut pod = rig.program("/bin/sh");
+        pod.envs([("PATH", "/usr/bin:/bin"), ("JOB_COMPLETION_INDEX", index), ("NCCL_HOSTID", index)]);
+        pod.args(["-c", &script]).spawn().unwrap()
+    };
+    let [first, second] = ["2", "3"].map(start).map(Ran::of);
+    assert_eq!((first.status, second.status, first.rows().len()), (0, 0, 2), "{first:?} {second:?}");
+    rig.write("pods.log", first.stdout + &second.stdout);
+    assert_eq!(rig.run_on_files("cluster report pods.log --format json").json()["runs"], 1);
 }
 
 /// The victim dies as the second round of pairs begins.

@@ -6,6 +6,7 @@ mod capture;
 mod cluster;
 mod collectives;
 mod drop_in;
+mod fabric;
 mod faults;
 mod history;
 mod history_file;

@@ -70,6 +70,23 @@ impl Rig {
         self.list("sys/bus/pci/devices", directory);
     }
 
+    /// A ConnectX-6 whose port is up at 200 Gb/s.
+    pub fn add_adapter(&self, directory: &str, name: &str) {
+        self.add_function(directory, "0x15b3", "0x101b", "0x020700");
+        let adapter = format!("{directory}/infiniband/{name}");
+        for (file, text) in [
+            ("node_guid", "0c42:a103:00b2:c3d4"),
+            ("ports/1/state", "4: ACTIVE"),
+            ("ports/1/phys_state", "5: LinkUp"),
+            ("ports/1/link_layer", "InfiniBand"),
+            ("ports/1/rate", "200 Gb/sec (4X HDR)"),
+            ("ports/1/counters/symbol_error", "0"),
+        ] {
+            self.write(&format!("{adapter}/{file}"), text);
+        }
+        self.list("sys/class/infiniband", &adapter);
+    }
+
     /// Links a device's directory into a listing three levels deep or less, as the kernel does.
     pub fn list(&self, listing: &str, directory: &str) {
         fs::create_dir_all(self.path(listing)).unwrap();

@@ -3,7 +3,7 @@
 use busbw_model::{
     Conflicts, Evidence, Fact, Machine, Measurement, Source,
     capture::results::{Failure, FailureKind, LinkResult, LinkRoute, Member, Memory, Point, Results, Sweep},
-    job::Rank,
+    job::{NetworkUse, Rank},
     machine::{DeviceRef, Gpu, LinkEnd, LinkFailure, LinkTest},
     measurement::Row,
 };
@@ -85,9 +85,15 @@ pub(super) fn measurement(results: &Results, sweep: &Sweep) -> Measurement {
             )),
         }
     };
+    let connected = |member: &Member| {
+        let own = sweep.transport_ranks.iter().filter(|(_, ranks)| ranks.contains(&member.rank)).map(|(name, _)| name);
+        // Some files list only what any rank used.
+        let shared = sweep.transports.iter().filter(|_| sweep.transport_ranks.is_empty() && member.rank == 0);
+        Rank { network: own.chain(shared).filter_map(|name| NetworkUse::of(name)).max(), ..rank(member) }
+    };
     Measurement {
         collective: Some(sweep.collective),
-        ranks: results.members(sweep).map(rank).collect(),
+        ranks: results.members(sweep).map(connected).collect(),
         rank_count: Some(sweep.ranks),
         node_count: Some(results.members(sweep).map(|member| &member.host).unique().count() as u32),
         rows: sweep.points.iter().map(row).collect(),

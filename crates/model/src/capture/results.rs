@@ -90,6 +90,8 @@ pub struct Sweep {
     pub ranks: u32,
     /// As NCCL's log names them, such as `P2P/CUMEM`.
     pub transports: BTreeSet<String>,
+    /// For each of those, the first rank of every process that used it.
+    pub transport_ranks: BTreeMap<String, BTreeSet<u32>>,
     pub points: Vec<Point>,
     pub finished: bool,
     pub curve: Option<Curve>,

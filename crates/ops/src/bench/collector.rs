@@ -164,7 +164,7 @@ impl<'a> Collector<'a> {
                 self.sweep_event(Event::Point(point));
             }
             (Event::Point(point), Some(sweep)) => sweep.points.push(point),
-            (Event::SweepEnded { transports }, Some(sweep)) => sweep.transports = transports,
+            (Event::SweepEnded { transports }, Some(sweep)) => sweep.transport_ranks = transports,
             _ => {}
         }
     }
@@ -173,8 +173,9 @@ impl<'a> Collector<'a> {
         let tried = |sweep: &Sweep| self.smoke.iter().find(|tried| tried.is_like(sweep));
         let news = match (event, self.results.sweeps.split_last_mut()) {
             (Event::SweepBegan(sweep), _) => {
-                let transports = tried(&sweep).map(|tried| tried.transports.clone()).unwrap_or_default();
-                self.results.sweeps.push(Sweep { transports, ..sweep });
+                let transport_ranks = tried(&sweep).map(|tried| tried.transport_ranks.clone()).unwrap_or_default();
+                let transports = transport_ranks.keys().cloned().collect();
+                self.results.sweeps.push(Sweep { transports, transport_ranks, ..sweep });
                 News::SweepBegan
             }
             (Event::Point(mut point), Some((sweep, _))) => {

@@ -21,6 +21,7 @@ use busbw_model::{
     HostName, Source, Variables,
     capture::{Capture, Sample},
     job::Interface,
+    machine::GpuVendor,
 };
 use itertools::Itertools;
 
@@ -42,6 +43,7 @@ pub struct Node {
     /// Where busbw is on it.
     pub program: String,
     pub address: IpAddr,
+    pub vendor: GpuVendor,
 }
 
 /// What starts processes on the nodes and has them meet.

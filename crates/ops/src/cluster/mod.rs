@@ -26,6 +26,7 @@ use busbw_ingest::Ingest;
 use busbw_model::{
     Bytes, Collective, Evidence, HostName, Source, Variables,
     capture::{Capture, cluster::Entry},
+    machine::GpuVendor,
 };
 use itertools::Itertools;
 
@@ -66,6 +67,7 @@ pub enum News<'a> {
     Stage { title: &'a str, launches: usize },
     Launched { is_reused: bool },
     Lost { host: &'a HostName, why: &'a str },
+    Skipped { what: &'a str, why: &'a str },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -124,9 +126,12 @@ impl Session<'_> {
             let capture = earlier.map_or_else(|| self.crew.capture(host, &program), Ok)?;
             (self.tell)(News::Launched { is_reused: false });
             let address = crew::address(&capture)?;
-            let has_gpus = !busbw_ingest::capture::machine(&capture, &[]).gpus.is_empty();
-            let node = Node { host: host.clone(), name: crew::report_name(host), program, address };
-            has_gpus.then_some((node, capture)).ok_or_else(|| "it shows no GPU".to_owned())
+            let machine = busbw_ingest::capture::machine(&capture, &[]);
+            let vendor = machine.gpus.first().ok_or("it shows no GPU")?.known_vendor().unwrap_or(GpuVendor::Nvidia);
+            Ok::<_, String>((
+                Node { host: host.clone(), name: crew::report_name(host), program, address, vendor },
+                capture,
+            ))
         });
         if let Some(Err(why)) = captures.first().filter(|_| captures.iter().all(Result::is_err)) {
             return Err(ClusterError::NoNode(options.hosts[0].clone(), why.clone()));

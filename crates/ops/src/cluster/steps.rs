@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use busbw_bench::launch::rendezvous::TOKEN_VARIABLE;
-use busbw_model::Collective;
+use busbw_model::{Collective, machine::GpuVendor};
 use itertools::Itertools;
 
 use super::{ClusterOptions, Host};
@@ -52,12 +52,18 @@ pub fn find_write_test() -> Vec<String> {
     words(["sh", "-c", "command -v ib_write_bw"])
 }
 
-/// `ib_write_bw` on a NIC: the server, or with `server` the client that writes to it.
-pub fn write_test(nic: &str, port: u16, server: Option<SocketAddr>, gpu: Option<u32>) -> Vec<String> {
+pub fn write_server(nic: &str, port: u16) -> Vec<String> {
     let fixed = "env CUDA_DEVICE_ORDER=PCI_BUS_ID timeout 30 ib_write_bw -F --report_gbits -s 1048576 -q 4 -D 3";
-    let own = [format!("--ib-dev={nic}"), format!("--port={port}")];
-    let client = gpu.map(|gpu| format!("--use_cuda={gpu}")).into_iter().chain(server.map(|it| it.ip().to_string()));
-    words(fixed.split(' ')).into_iter().chain(own).chain(client).collect()
+    [words(fixed.split(' ')), vec![format!("--ib-dev={nic}"), format!("--port={port}")]].concat()
+}
+
+/// Writes to a [`write_server`] out of host memory, or out of a GPU's.
+pub fn write_client(nic: &str, server: SocketAddr, gpu: Option<(GpuVendor, u32)>) -> Vec<String> {
+    let memory = gpu.map(|(vendor, gpu)| match vendor {
+        GpuVendor::Nvidia => format!("--use_cuda={gpu}"),
+        GpuVendor::Amd => format!("--use_rocm={gpu}"),
+    });
+    write_server(nic, server.port()).into_iter().chain(memory).chain([server.ip().to_string()]).collect()
 }
 
 impl Steps<'_> {

@@ -12,8 +12,9 @@ use super::{
     steps,
 };
 
-/// perftest's client does not wait for its server.
-const HEAD_START: Duration = Duration::from_secs(3);
+/// perftest's client does not wait for its server, so it is tried a few times, each after a pause.
+const PAUSE: Duration = Duration::from_secs(2);
+const ATTEMPTS: usize = 3;
 /// Longer than the limit that the test is given on the node.
 const LIMIT: Duration = Duration::from_secs(45);
 
@@ -21,7 +22,6 @@ const LIMIT: Duration = Duration::from_secs(45);
 type Port<'a> = (&'a Node, &'a str);
 
 impl Session<'_> {
-    /// Where ib_write_bw is missing or fails, nothing is recorded.
     pub(super) fn test_slow_rails(&self) -> Result<(), ClusterError> {
         let (survey, fleet) = (Survey::of(&self.evidence), self.fleet());
         let blamed = locate(&fleet).culprits.into_iter().map(|culprit| culprit.part).collect_vec();
@@ -43,24 +43,41 @@ impl Session<'_> {
         }
         let test = |&(own, gpu, peer): &(Port<'_>, u32, Port<'_>)| {
             let memories = if is_installed(own) && is_installed(peer) { &[None, Some(gpu)][..] } else { &[] };
-            for (&memory, gbs) in memories.iter().filter_map(|memory| Some((memory, self.write(own, *memory, peer)?))) {
-                let (host, peer) = (own.0.name.clone(), peer.0.name.clone());
-                let name = format!("writes/{host}-{gpu}-{}.json", memory.map_or("host", |_| "gpu"));
-                self.folder.record(&name, Entry::Write { host, nic: own.1.to_owned(), gpu: memory, peer, gbs })?;
+            let (host, nic) = (&own.0.name, own.1);
+            for &memory in memories {
+                let kind = memory.map_or("host", |_| "gpu");
+                match self.write(own, memory, peer) {
+                    Ok(gbs) => {
+                        let (name, peer) = (format!("writes/{host}-{gpu}-{kind}.json"), peer.0.name.clone());
+                        self.folder.record(
+                            &name,
+                            Entry::Write { host: host.clone(), nic: nic.into(), gpu: memory, peer, gbs },
+                        )?;
+                    }
+                    Err(why) => (self.tell)(News::Skipped {
+                        what: &format!("ib_write_bw from {kind} memory on {host}/{nic}"),
+                        why: &why,
+                    }),
+                }
             }
             Ok(())
         };
         in_parallel(&rails, test).into_iter().collect()
     }
 
-    fn write(&self, (node, nic): Port<'_>, gpu: Option<u32>, (peer, peer_nic): Port<'_>) -> Option<Bandwidth> {
+    fn write(&self, (node, nic): Port<'_>, gpu: Option<u32>, (peer, peer_nic): Port<'_>) -> Result<Bandwidth, String> {
         let (launcher, server) = (&self.crew.options.launcher, self.crew.meeting_place(peer));
+        let call = || {
+            thread::sleep(PAUSE);
+            launcher.run(&node.host, &steps::write_client(nic, server, gpu.map(|gpu| (node.vendor, gpu))), LIMIT)
+        };
         let output = thread::scope(|scope| {
-            scope.spawn(|| launcher.run(&peer.host, &steps::write_test(peer_nic, server.port(), None, None), LIMIT));
-            thread::sleep(HEAD_START);
-            launcher.run(&node.host, &steps::write_test(nic, server.port(), Some(server), gpu), LIMIT)
-        });
-        let evidence = busbw_ingest::read_text("ib_write_bw", &output.ok()?);
-        evidence.hosts.iter().flat_map(|host| &host.link_tests).find_map(|test| test.bandwidth)
+            let serving =
+                scope.spawn(|| launcher.run(&peer.host, &steps::write_server(peer_nic, server.port()), LIMIT));
+            (1..ATTEMPTS).fold(call(), |last, _| if last.is_ok() || serving.is_finished() { last } else { call() })
+        })?;
+        let evidence = busbw_ingest::read_text("ib_write_bw", &output);
+        let mut tests = evidence.hosts.iter().flat_map(|host| &host.link_tests);
+        tests.find_map(|test| test.bandwidth).ok_or_else(|| "it printed no bandwidth".into())
     }
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
-    fleet::{self, Accusation, Survey, Suspect, Symptom},
+    fleet::{self, Accusation, Networks, Survey, Suspect, Symptom},
 };
 
 pub static RULE: Rule = Rule {
@@ -30,7 +30,8 @@ fn check(context: &Context<'_>) -> Outcome {
     if compared.map(|sample| sample.seats.iter().map(|seat| seat.node).collect_vec()).all_equal() {
         return Outcome::NotApplicable;
     }
-    let suspects = Accusation { survey: &survey, blame: &blame, findings: &[] }.suspects(context.evidence);
+    let suspects = Accusation { survey: &survey, blame: &blame, networks: &Networks::of(&survey), findings: &[] }
+        .suspects(context.evidence);
     let is_slow =
         |it: &Suspect| it.kind.is_in_node() && matches!(it.symptom, Symptom::SlowAlone | Symptom::SlowWithOthers);
     Outcome::of(suspects.into_iter().filter(is_slow).map(finding))

@@ -98,6 +98,7 @@ impl Args {
                 bar.inc(1);
             }
             News::Lost { host, why } => bar.suspend(|| output::warning(&format!("going on without {host}: {why}"))),
+            News::Skipped { what, why } => bar.suspend(|| output::warning(&format!("going on without {what}: {why}"))),
         })?;
         drop(bar);
         output::note(&format!("the results are in {}, for `busbw cluster report`", self.output.display()));
