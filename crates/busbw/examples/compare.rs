@@ -22,12 +22,10 @@ use busbw_model::{
 use clap::Parser;
 use itertools::Itertools;
 
-/// With NCCL's own buffers, its socket thread moves too much in one turn on the GPU to always be done in time.
-const SMALL_BUFFERS: &str = "NCCL_BUFFSIZE=2097152 NCCL_SOCKET_RCVBUF=131072 NCCL_SOCKET_SNDBUF=131072";
-/// For an all-reduce on two ranks, a second thread does as well, at twice the bandwidth.
+/// With these, an all-reduce on two ranks is steady even with NCCL's own buffers.
 const TWO_THREADS: &str = "NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=1";
-/// A range within which the peer's own runs agree well enough.
-const STEADY: f64 = 0.015;
+/// A median stands once most of a program's runs lie within this share of it.
+const STEADY: f64 = 0.005;
 
 #[derive(Parser)]
 struct Compare {
@@ -76,18 +74,27 @@ fn main() -> Result<ExitCode> {
 /// peer's lies within `least..=most`. The peer's range over its own runs shows the noise.
 fn row(what: &str, runs: &[[f64; 2]], least: f64, most: f64) -> bool {
     let [peer, own] = [0, 1].map(|side| median(runs.iter().map(|run| run[side])));
-    let (ratio, noise, count) = (own / peer, peers_range(runs) * 100.0, runs.len());
+    let (low, high) = runs.iter().map(|run| run[0]).minmax().into_option().unwrap_or_default();
+    let (ratio, noise, count) = (own / peer, (high - low) / peer * 100.0, runs.len());
     let is_met = (least..=most).contains(&ratio);
     let verdict = if is_met { "met" } else { "MISSED" };
     println!("| {what} | {count} | {peer:.3} | {noise:.1}% | {own:.3} | {ratio:.3} | {least} to {most} | {verdict} |");
     is_met
 }
 
-/// How far the peer's own figures lie apart, as a share of their median.
-fn peers_range(runs: &[[f64; 2]]) -> f64 {
-    let figures = || runs.iter().map(|run| run[0]);
-    let (low, high) = figures().minmax().into_option().unwrap_or_default();
-    (high - low) / median(figures())
+/// With NCCL's own buffers, its socket thread has too much to move in one turn on the GPU to always be done in time.
+fn small_buffers(ranks: usize) -> String {
+    let (buffer, chunk) = ((4 << 20) / ranks, (256 << 10) / ranks);
+    format!(
+        "NCCL_BUFFSIZE={buffer} NCCL_P2P_NET_CHUNKSIZE={chunk} NCCL_SOCKET_RCVBUF={chunk} NCCL_SOCKET_SNDBUF={chunk}"
+    )
+}
+
+fn is_steady(runs: &[[f64; 2]]) -> bool {
+    [0, 1].into_iter().all(|side| {
+        let middle = median(runs.iter().map(|run| run[side]));
+        median(runs.iter().map(|run| (run[side] / middle - 1.0).abs())) < STEADY
+    })
 }
 
 fn run(command: &mut Command) -> Result<Run> {
@@ -143,15 +150,16 @@ impl Compare {
         self.nccl_tests.join(format!("{}_perf", collective.name().replace('-', "_")))
     }
 
-    /// For each size, the peer's time and busbw's in each repeat. Where the peer's own scatter, there are more repeats.
+    /// For each size, the peer's time and busbw's in each repeat. Where either's scatter, there are more repeats.
     fn times(&self, collective: Collective, ranks: usize, flags: &str, repeats: usize) -> Result<Times> {
         let (mut times, own_flags) = (Times::new(), format!("bench {collective} --format nccl-tests {flags}"));
-        for done in 0..3 * repeats {
-            if done >= repeats && times.values().all(|runs| peers_range(runs) < STEADY) {
+        let settings = if ranks > 1 { small_buffers(ranks) } else { String::new() };
+        for done in 0..=2 * repeats {
+            if done >= repeats && times.values().all(|runs| is_steady(runs)) {
                 break;
             }
-            let peer = table(&self.launch(ranks, SMALL_BUFFERS, &self.peer(collective), flags)?.0);
-            let own = table(&self.launch(ranks, SMALL_BUFFERS, &self.busbw, &own_flags)?.0);
+            let peer = table(&self.launch(ranks, &settings, &self.peer(collective), flags)?.0);
+            let own = table(&self.launch(ranks, &settings, &self.busbw, &own_flags)?.0);
             let sizes = |rows: &[[f64; 3]]| rows.iter().map(|row| row[0]).collect_vec();
             ensure!(!peer.is_empty() && sizes(&peer) == sizes(&own), "the tables of {collective} list different sizes");
             for (peer, own) in peer.iter().zip(own) {
