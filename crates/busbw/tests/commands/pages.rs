@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::{SAMPLE, busbw, busbw_reading};
+use crate::{SAMPLE, busbw, busbw_reading, command};
 
 const HOSTILE: &str = r#"<script>alert(1)</script>"><img src=x>&amp;\"#;
 /// Added by the test alone. It measures the page in a frame as narrow as a phone, which a window cannot be.
@@ -27,19 +27,19 @@ fn hostile_machine() -> String {
     )
 }
 
+/// An all-reduce on two GPUs of one node.
+fn run(node: u32, gpu: &str, gbs: f64) -> String {
+    let rank = |rank| format!("# Rank {rank} Pid 7 on node{node:04} device {rank} [0x1{rank}] NVIDIA {gpu}\n");
+    let (ranks, figures) = (rank(0) + &rank(1), format!("{:.0} {gbs:.2} {gbs:.2} 0", 1_073_742.0 / gbs));
+    format!(
+        "# nThread 1 nGpus 2 minBytes 8\n{ranks}# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
+         1073741824 268435456 float sum -1 {figures} {figures}\n# Avg bus bandwidth : 8\n"
+    )
+}
+
 /// Each node alone, and one in a hundred at half speed.
 fn thousand_nodes() -> String {
-    let run = |node: u32| {
-        let ranks: String = (0..2)
-            .map(|rank| format!("# Rank {rank} Pid 7 on node{node:04} device {rank} [0x1{rank}] NVIDIA L40S\n"))
-            .collect();
-        let figures = if node % 100 == 17 { "134218 8.00 8.00 0" } else { "67109 16.00 16.00 0" };
-        let row = format!("1073741824 268435456 float sum -1 {figures} {figures}");
-        format!(
-            "# nThread 1 nGpus 2 minBytes 8\n{ranks}# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n{row}\n# Avg bus bandwidth : 8\n"
-        )
-    };
-    (0..1000).map(run).collect()
+    (0..1000).map(|node| run(node, "L40S", if node % 100 == 17 { 8.0 } else { 16.0 })).collect()
 }
 
 fn pages() -> Vec<(&'static str, String)> {
@@ -54,9 +54,39 @@ fn pages() -> Vec<(&'static str, String)> {
         ("thousand-nodes", "cluster report -", thousand_nodes()),
         ("hostile", "predict - --nodes 2", hostile_machine()),
     ];
-    pages
-        .map(|(name, arguments, stdin)| (name, busbw_reading(&format!("{arguments} --format html"), &stdin).stdout))
-        .into()
+    let of_inputs = pages
+        .map(|(name, arguments, stdin)| (name, busbw_reading(&format!("{arguments} --format html"), &stdin).stdout));
+    let benches = [("bench", "all-reduce all-gather links -e 256K"), ("soak", "--duration 4s -e 256K")];
+    of_inputs
+        .into_iter()
+        .chain(benches.map(|(name, flags)| (name, bench(flags))))
+        .chain([("history", history())])
+        .collect()
+}
+
+/// On four GPUs of the test library, one of which is hot and reports an Xid.
+fn bench(flags: &str) -> String {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("sys")).unwrap();
+    busbw_testlib::install(root.path(), busbw_testlib::NVIDIA).unwrap();
+    let mut bench = command(&format!("bench {flags} --format html --sysroot {}", root.path().display()));
+    bench.env("LD_LIBRARY_PATH", root.path()).env("BUSBW_TEST", "gpus=4,hot=1,xid=1");
+    String::from_utf8(bench.output().unwrap().stdout).unwrap()
+}
+
+/// Three weeks of a steady node, one that slides, and one that drops with a new NCCL.
+fn history() -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let file = format!("--db {}/history.db", folder.path().display());
+    for night in 1..=21_u32 {
+        let losses = [0, 5 * night.saturating_sub(17), if night > 18 { 36 } else { 0 }];
+        for (node, loss) in (1..).zip(losses) {
+            let version = format!("NCCL version 2.{}.5+cuda12.4\n", if loss == 36 { 27 } else { 21 });
+            let log = version + &run(node, "A100-SXM4-80GB", f64::from(230 - loss + (night * 7 + node) % 4));
+            assert_eq!(busbw_reading(&format!("history record - {file} --at 2026-03-{night:02}"), &log).status, 0);
+        }
+    }
+    busbw(&format!("history show {file} --format html")).stdout
 }
 
 #[test]
