@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::{self, IsTerminal, Read},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,11 @@ use busbw_model::{Evidence, Machine};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
-use crate::{commands::capture::Live, output};
+use crate::{
+    commands::capture::Live,
+    output,
+    spinner::{self, Spinner},
+};
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Inputs {
@@ -58,8 +62,13 @@ impl Inputs {
             }
             ingest.read(machine, text.as_bytes());
         }
-        self.paths.iter().for_each(|path| read_path(&mut ingest, path));
-        let evidence = ingest.finish();
+        for path in &self.paths {
+            // A spinner would write over what is being pasted.
+            let is_pasted = path == Path::new("-") && io::stdin().is_terminal();
+            let _spinner = (!is_pasted).then(|| Spinner::start(&format!("reading {}", path.display())));
+            read_path(&mut ingest, path);
+        }
+        let evidence = spinner::during("merging the inputs", || ingest.finish());
         let problems = || evidence.problems.iter().map(|problem| format!("{}: {}", problem.file, problem.message));
         ensure!(!evidence.inputs.is_empty(), "{}", problems().join("\n"));
         Ok(evidence)

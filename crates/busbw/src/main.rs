@@ -7,6 +7,7 @@ mod config;
 mod input;
 mod output;
 mod save;
+mod spinner;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,7 @@ pub mod launch;
 pub mod machine_file;
 pub mod markdown;
 pub mod nccl_xml;
+mod pair_matrix;
 pub mod terminal;
 pub mod tuning;
 pub mod watch;

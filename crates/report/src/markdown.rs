@@ -45,7 +45,7 @@ pub fn rules() -> String {
 }
 
 pub fn rule(rule: &Rule) -> String {
-    format!("### {}\n\n{}\n\n{}\n\n**Fix.** {}\n", rule.id, rule.summary, rule.explanation, rule.remedy)
+    format!("### {}\n\n**Finding:** {}.\n\n{}\n\n**Fix:** {}\n", rule.id, rule.summary, rule.explanation, rule.remedy)
 }
 
 fn numbers(headline: &Headline) -> Vec<String> {
@@ -62,8 +62,8 @@ fn numbers(headline: &Headline) -> Vec<String> {
 }
 
 fn finding(finding: &Finding) -> [String; 3] {
-    let confidence = format!("{:?}", finding.confidence).to_lowercase();
-    let heading = format!("### {} `{}` ({confidence}): {}", finding.severity, finding.rule, text(&finding.message));
+    let Finding { severity, rule, confidence, .. } = finding;
+    let heading = format!("### {severity} `{rule}` ({confidence}): {}", text(&finding.message));
     // Indented code has no fence that a quoted line could close.
     let quotes = finding
         .evidence

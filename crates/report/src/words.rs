@@ -2,11 +2,16 @@
 
 use busbw_analysis::{
     Scenario,
-    doctor::{Cost, Diagnosis, Figures, Headline},
+    doctor::{Confidence, Cost, Diagnosis, Figures, Headline},
+    fleet::Level,
     predict::{NcclChoices, NicPath, Prediction},
     topology::{self, Topology},
 };
-use busbw_model::{Bandwidth, Conflict, Evidence, HostName, Machine, hostlist, machine::PathLabel};
+use busbw_model::{
+    Bandwidth, Conflict, Evidence, HostName, Machine, hostlist,
+    job::Transport,
+    machine::{GpuVendor, PathLabel},
+};
 use itertools::Itertools;
 
 /// `3 checks`, `1 check`.
@@ -163,6 +168,25 @@ pub fn disagreement(conflict: &Conflict) -> String {
     )
 }
 
+/// What follows a statement that is not certain.
+pub fn doubt(confidence: Confidence) -> String {
+    if confidence == Confidence::Certain { String::new() } else { format!(" ({confidence})") }
+}
+
+/// A row of a cluster's bandwidths: the kind of run, their number, then typical, slowest, predicted and floor.
+pub fn level(level: &Level) -> [String; 8] {
+    let [typical, slowest, predicted, floor] =
+        [Some(level.typical_gbs), Some(level.slowest_gbs), level.predicted_gbs, level.floor_gbs]
+            .map(|rate| rate.map_or_else(|| "-".to_owned(), Bandwidth::figure));
+    let name = level.collective.map_or("unknown", |collective| collective.name()).to_owned();
+    let shape = format!("{} x {}", level.nodes, level.gpus_per_node);
+    [name, shape, level.size.to_string(), level.runs.to_string(), typical, slowest, predicted, floor]
+}
+
+pub fn library(machine: &Machine) -> &'static str {
+    if machine.gpus.iter().all(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd)) { "RCCL" } else { "NCCL" }
+}
+
 /// Text as one word of a shell's command line.
 pub fn shell_word(text: &str) -> String {
     shlex::try_quote(&crate::terminal::printable(text)).unwrap_or_default().into_owned()
@@ -174,8 +198,16 @@ pub fn choices(nccl: &NcclChoices, nodes: u32) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     let mut entry = |label, text| lines.push((label, text));
     let pairs = nccl.gpu_paths.iter().map(|path| (path.kind, path.transport)).sorted().dedup_with_count();
+    let describe = |(count, (kind, transport))| {
+        let way = match transport {
+            Transport::P2p => "directly",
+            Transport::Shm => "through host memory",
+            Transport::Net => "through the network",
+        };
+        format!("{count} {way} ({transport}, path {kind})")
+    };
     if !nccl.gpu_paths.is_empty() {
-        entry("GPU pairs", pairs.map(|(count, (kind, transport))| format!("{count} {kind} by {transport}")).join(", "));
+        entry("GPU pairs", pairs.map(describe).join("; "));
     }
     if nccl.groups.len() > 1 {
         let groups = nccl.groups.iter().map(|group| group.iter().join(" ")).join(" | ");

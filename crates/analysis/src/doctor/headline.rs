@@ -33,7 +33,8 @@ pub struct Figures {
 impl Headline {
     /// `None` if there is neither a prediction nor a measurement.
     pub(super) fn of(evidence: &Evidence, findings: &[Finding]) -> Option<Self> {
-        let run = main_run(evidence);
+        // A figure cannot stand beside a prediction without saying what it measured.
+        let run = main_run(evidence).filter(|run| run.collective.is_some());
         let subject = price::main_host(evidence, findings);
         let scenario = subject.and_then(|host| price::scenario_on(evidence, host));
         let predictor = scenario.as_ref().and_then(|scenario| Predictor::new(scenario).ok());
@@ -76,7 +77,7 @@ impl Headline {
 /// One rank alone moves nothing, so its run does not count.
 pub fn main_run(evidence: &Evidence) -> Option<&Measurement> {
     let weight = |run: &&Measurement| {
-        let is_all_reduce = run.collective.is_none_or(|collective| collective == Collective::AllReduce);
+        let is_all_reduce = run.collective == Some(Collective::AllReduce);
         (is_all_reduce, run.rank_count.unwrap_or(run.ranks.len() as u32), run.largest().map(|row| row.size))
     };
     evidence

@@ -1,6 +1,6 @@
 //! The whole report on a cluster, as data that any renderer can show.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use busbw_model::{Bandwidth, Evidence, HostName, InputProblem, Machine, Measurement, job::Job};
 use itertools::Itertools;
@@ -53,6 +53,9 @@ pub struct NodeReport {
     /// The items that could be checked on it.
     pub checks: BTreeMap<Item, Status>,
     pub leaf: Option<String>,
+    /// The median bandwidth of its runs over that of their healthy peers.
+    pub share_alone: Option<f64>,
+    pub share_with_others: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -93,11 +96,14 @@ pub fn accept(evidence: &Evidence, policy: &Policy) -> Acceptance {
     add_doctors_suspects(&mut suspects, &findings, &checklist);
 
     let ruled_out: HashSet<_> = suspects.iter().filter(|it| it.rules_out_node()).flat_map(|it| &it.hosts).collect();
+    let [alone, with_others] = [false, true].map(|spans_nodes| shares(&blame, spans_nodes));
     let node = |(at, checks): (usize, &BTreeMap<Item, Status>)| NodeReport {
         name: survey.names[at].clone(),
         status: checks.values().copied().max().unwrap_or_default(),
         checks: checks.clone(),
         leaf: survey.fleet.nodes[at].leaves.first().map(|&leaf| survey.leaves[leaf].0.clone()),
+        share_alone: alone.get(&at).copied(),
+        share_with_others: with_others.get(&at).copied(),
     };
     let checks = checklist.checks();
     Acceptance {
@@ -219,6 +225,17 @@ fn groups(survey: &Survey<'_>) -> Vec<Group> {
         survey.machines.iter().zip(&survey.names).filter_map(|(it, &name)| Some((hardware((*it)?), name.clone())));
     let groups = described.into_group_map().into_iter().map(|(hardware, hosts)| Group { hardware, hosts });
     groups.sorted_by_key(|group| (!group.hosts.len(), group.hardware.clone())).collect()
+}
+
+/// By node. Of two in the middle the better counts, since the other may be a partner's fault.
+fn shares(blame: &Blame, spans_nodes: bool) -> HashMap<usize, f64> {
+    let samples = blame.baseline.samples.iter().filter(|sample| sample.spans_nodes() == spans_nodes);
+    let levels = samples.flat_map(|sample| sample.seats.iter().filter_map(|seat| Some((seat.node, sample.level()?))));
+    let median = |mut levels: Vec<f64>| {
+        levels.sort_by(f64::total_cmp);
+        levels[levels.len() / 2].exp()
+    };
+    levels.into_group_map().into_iter().map(|(node, levels)| (node, median(levels))).collect()
 }
 
 fn pairs(survey: &Survey<'_>, blame: &Blame) -> Vec<PairCell> {

@@ -6,10 +6,11 @@ use anyhow::{anyhow, ensure};
 use busbw_model::capture::Capture;
 use busbw_ops::live::{self, LiveOptions};
 
-use super::bench::{Spinner, parse_duration};
+use super::bench::parse_duration;
 use crate::{
     output::{self, Status},
     save::Target,
+    spinner::Spinner,
 };
 
 /// A file is read long after it was taken, so its error rates are given time to show.
@@ -79,10 +80,11 @@ impl Live {
             interval: interval.unwrap_or(default.interval),
             timeout: self.timeout.filter(|limit| !limit.is_zero()).unwrap_or(default.timeout),
         };
+        let mut spinner = Spinner::start("reading this machine");
         if !self.measure {
             return Ok(live::capture(&options));
         }
-        live::measure(&options, self.force, &mut Spinner::start()).map_err(|failure| anyhow!(failure.message))
+        live::measure(&options, self.force, &mut spinner).map_err(|failure| anyhow!(failure.message))
     }
 }
 

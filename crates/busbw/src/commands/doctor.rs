@@ -10,6 +10,7 @@ use crate::{
     config::{Config, FailOn},
     input::{Expect, Inputs},
     output::{self, Status},
+    spinner,
 };
 
 #[derive(clap::Args)]
@@ -71,7 +72,7 @@ impl Args {
             Policy { ignore: [self.ignore, config.ignore].concat(), require: [self.require, config.require].concat() };
         policy.ignore.iter().chain(&policy.require).try_for_each(|id| find_rule(id).map(drop))?;
         let evidence = busbw_model::Evidence { expected: self.expect.read()?, ..self.inputs.read()? };
-        let diagnosis = doctor::diagnose(&evidence, &policy);
+        let diagnosis = spinner::during("diagnosing", || doctor::diagnose(&evidence, &policy));
         let baseline = self.history.mention_baseline(&evidence);
         self.style.print(DoctorReport { evidence: &evidence, diagnosis: &diagnosis, notice: baseline.as_deref() })?;
 

@@ -15,15 +15,12 @@ use busbw_report::{
 };
 use itertools::Itertools;
 
-use super::{
-    bench::{Spinner, parse_duration},
-    job::Job,
-    plan::Usage,
-};
+use super::{bench::parse_duration, job::Job, plan::Usage};
 use crate::{
     input::Inputs,
     output::{self, Status, TextOrJson},
     save,
+    spinner::Spinner,
 };
 
 const USUAL_SIZES: [Bytes; 2] = [Bytes::kib(16), Bytes::mib(128)];
@@ -88,7 +85,7 @@ impl Args {
             bench_flags: self.bench_flags.iter().cloned().chain(sysroot).collect(),
             live: LiveOptions { root: super::capture::root(self.sysroot.clone())?, ..LiveOptions::default() },
         };
-        let spinner = Spinner::start();
+        let spinner = Spinner::start("reading this machine");
         let tuned = tune::tune(&options, &|settings| spinner.say(&format!("trying {settings}")))?;
         drop(spinner);
 

@@ -84,7 +84,10 @@ impl Layout {
         let is_name = name.starts_with(char::is_alphanumeric)
             && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
         let planned = &mut self.hostfile.job.planned_hosts;
-        (is_name && planned.len() < limits::HOSTS).then(|| {
+        if is_name && planned.len() == limits::HOSTS {
+            return self.problem("the hostfile lists more hosts than any cluster has", line);
+        }
+        is_name.then(|| {
             planned.push(PlannedHost {
                 name: HostName::new(name),
                 slots: slots.and_then(|slots| slots.parse().ok()),

@@ -43,26 +43,31 @@ pub fn csv(results: &Results) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-/// Who takes part, and with which library.
 pub fn introduction(results: &Results) -> String {
-    let (environment, mut page) = (&results.environment, Page::default());
-    let models = environment.ranks.iter().map(|member| &member.gpu).sorted().dedup_with_count();
-    let hosts = environment.ranks.iter().map(|member| &member.host).unique().collect_vec();
-    let place = hosts.iter().exactly_one().map_or_else(|_| words::count(hosts.len(), "host"), ToString::to_string);
-    let models = models.map(|(count, model)| format!("{count} x {model}")).join(", ");
-    page.item((PLAIN, ""), 2, (STRONG, &format!("{place}: {models}")));
-    if let Some((path, version)) = environment.library.as_ref().zip(environment.library_version) {
-        page.item((FAINT, "library: "), 2, (PLAIN, &format!("{version}, {path}")));
-    }
-    if !environment.variables.is_empty() {
-        let variables = environment.variables.iter().filter(|(name, _)| name.contains("CCL_"));
-        page.item(
-            (FAINT, "variables: "),
-            2,
-            (PLAIN, &variables.map(|(name, value)| format!("{name}={value}")).join(" ")),
-        );
+    let mut page = Page::default();
+    for (label, text) in conditions(results) {
+        page.item((FAINT, &format!("{label}: ")), 2, (PLAIN, &text));
     }
     page.finish()
+}
+
+/// Who takes part, and with which library and settings.
+pub(crate) fn conditions(results: &Results) -> Vec<(&'static str, String)> {
+    let environment = &results.environment;
+    let models = environment.ranks.iter().map(|member| &member.gpu).sorted().dedup_with_count();
+    let models = models.map(|(count, model)| format!("{count} x {model}")).join(", ");
+    let hosts = environment.ranks.iter().map(|member| &member.host).unique().collect_vec();
+    let place = hosts.iter().exactly_one().map_or_else(|_| words::count(hosts.len(), "host"), ToString::to_string);
+    let library = environment.library.as_ref().zip(environment.library_version);
+    let variables = environment.variables.iter().filter(|(name, _)| name.contains("CCL_"));
+    let lines = [
+        ("GPUs", Some(format!("{models} on {place}"))),
+        ("started", environment.started_at.map(|at| at.strftime("%F %R UTC").to_string())),
+        ("driver", environment.driver.clone()),
+        ("library", library.map(|(path, version)| format!("{version}, {path}"))),
+        ("variables", Some(variables.map(|(name, value)| format!("{name}={value}")).join(" "))),
+    ];
+    lines.into_iter().filter_map(|(label, text)| Some((label, text.filter(|text| !text.is_empty())?))).collect()
 }
 
 /// One trial of the search for a stall's cause.

@@ -16,21 +16,33 @@ pub fn heading() -> String {
 
 /// The last tick, followed by a line for each GPU on which something happened since the one before.
 pub fn last_tick(results: &Results) -> String {
-    let Some((tick, earlier)) = results.soak.split_last() else { return String::new() };
+    let Some(tick) = results.soak.last() else { return String::new() };
     let mut page = Page::default();
     page.line(&[(if tick.wrong > 0 { BAD } else { PLAIN }, &summary(tick))]);
-    for gpu in &tick.gpus {
-        let before = earlier.last().and_then(|tick| tick.gpus.iter().find(|it| it.bus_id == gpu.bus_id));
-        let changes = changes(before, gpu);
-        if !changes.is_empty() {
-            page.item(
-                (WARNING, &format!("{:>8} {}: ", "", gpu_name(results, gpu.bus_id))),
-                11,
-                (PLAIN, &changes.join("; ")),
-            );
-        }
+    for (who, what) in events(results, results.soak.len() - 1) {
+        page.item((WARNING, &format!("{:>8} {who}: ", "")), 11, (PLAIN, &what));
     }
     page.finish()
+}
+
+/// What happened in a tick, and to whom.
+pub(crate) fn events(results: &Results, at: usize) -> Vec<(String, String)> {
+    let (tick, before) = (&results.soak[at], results.soak[..at].last());
+    let of_gpu = |gpu: &Vitals| {
+        let changes = changes(before.and_then(|tick| tick.gpus.iter().find(|it| it.bus_id == gpu.bus_id)), gpu);
+        (!changes.is_empty()).then(|| (gpu_name(results, gpu.bus_id), changes.join("; ")))
+    };
+    let wrong = (tick.wrong > 0).then(|| ("data".to_owned(), format!("{} wrong", tick.wrong)));
+    tick.gpus.iter().filter_map(of_gpu).chain(wrong).collect()
+}
+
+pub(crate) fn clock(tick: &SoakTick) -> String {
+    let seconds = tick.seconds as u64;
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+pub(crate) fn hottest(tick: &SoakTick) -> Option<i32> {
+    tick.gpus.iter().filter_map(|gpu| gpu.celsius).max()
 }
 
 fn summary(tick: &SoakTick) -> String {
@@ -38,12 +50,11 @@ fn summary(tick: &SoakTick) -> String {
     let total = |count: fn(&Vitals) -> Option<u64>| {
         shown(tick.gpus.iter().filter_map(count).reduce(u64::saturating_add).map(|sum| sum.to_string()))
     };
-    let hottest = shown(tick.gpus.iter().filter_map(|gpu| gpu.celsius).max().map(|celsius| format!("{celsius} C")));
+    let hottest = shown(hottest(tick).map(|celsius| format!("{celsius} C")));
     let weakest = tick.gpus.iter().filter_map(Vitals::link).min_by(|a, b| a.bandwidth().0.total_cmp(&b.bandwidth().0));
-    let seconds = tick.seconds as u64;
     format!(
         "{:>8} {:>11} {hottest:>8} {:>12} {:>9} {:>7} {:>6}",
-        format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+        clock(tick),
         tick.busbw_gbs.figure(),
         shown(weakest.map(|link| link.to_string())),
         total(|gpu| gpu.retrains),

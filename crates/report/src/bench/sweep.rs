@@ -20,7 +20,7 @@ fn rate(sweep: &Sweep, point: &Point) -> Bandwidth {
     if sweep.ranks > 1 { point.out_of_place.busbw_gbs } else { point.out_of_place.algbw_gbs }
 }
 
-fn title(sweep: &Sweep) -> String {
+pub(crate) fn title(sweep: &Sweep) -> String {
     let details = [Some(sweep.data_type.clone()), sweep.op.clone(), sweep.root.map(|root| format!("root {root}"))];
     format!(
         "{} on {} ({})",
@@ -30,14 +30,13 @@ fn title(sweep: &Sweep) -> String {
     )
 }
 
+pub(crate) fn via(sweep: &Sweep) -> Option<String> {
+    (!sweep.transports.is_empty()).then(|| format!("via {}", sweep.transports.iter().join(", ")))
+}
+
 pub fn heading(sweep: &Sweep) -> String {
     let mut page = Page::default();
-    let via = if sweep.transports.is_empty() {
-        String::new()
-    } else {
-        format!(", via {}", sweep.transports.iter().join(", "))
-    };
-    page.item((STRONG, &title(sweep)), 2, (PLAIN, &via));
+    page.item((STRONG, &title(sweep)), 2, (PLAIN, &via(sweep).map(|via| format!(", {via}")).unwrap_or_default()));
     let rate = if sweep.ranks > 1 { "busbw" } else { "algbw" };
     let columns = format!(
         "{:>10} {:>10} {:>11} {:>7} {:>10}  NCCL's choice",

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Bandwidth,
-    capture::results::{LinkResult, Results, Sweep},
+    capture::results::{LinkResult, Results, SoakTick, Sweep},
 };
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -15,13 +15,15 @@ use super::{
 };
 use crate::{
     DoctorReport,
-    bench::{self, links},
+    bench::{self, links, soak, sweep},
 };
 
 pub fn bench(results: &Results, report: DoctorReport<'_>) -> String {
     let more = html! {
         @if let Some(failure) = &results.failure { h2 { "The run ended early" } p.notice { (prose(&failure.message)) } }
         @for remark in bench::throttling(results).iter().chain(&bench::narrowing(results)) { p { (prose(remark)) } }
+        h2 { "How it was run" }
+        dl { @for (label, text) in bench::conditions(results) { dt { (label) } dd { (prose(&text)) } } }
         @if results.sweeps.len() > 1 { h2 { "Every sweep" } @for each in &results.sweeps { (sweep(each)) } }
         @if !results.links.is_empty() { h2 { "Links" } (link_matrices(results)) }
         @if !results.soak.is_empty() { h2 { "Soak test" } (soak(results)) }
@@ -37,8 +39,8 @@ fn sweep(sweep: &Sweep) -> Markup {
         Line::of_sizes("predicted", sweep.points.iter().filter_map(|point| Some((point.size, point.predicted_gbs?.0)))),
     ];
     html! {
-        h3 { (sweep.collective.name()) " of " (sweep.data_type) " on " (sweep.ranks) " ranks" }
-        (figure(chart.render(), &sweep.transports.iter().join(", ")))
+        h3 { (sweep::title(sweep)) }
+        (figure(chart.render(), &sweep::via(sweep).unwrap_or_default()))
     }
 }
 
@@ -75,24 +77,29 @@ fn link_matrices(results: &Results) -> Markup {
 
 fn soak(results: &Results) -> Markup {
     let ticks = &results.soak;
-    let is_eventful = |tick: &&busbw_model::capture::results::SoakTick| {
-        tick.wrong > 0 || tick.gpus.iter().any(|gpu| !gpu.xids.is_empty())
-    };
-    let chart = Chart {
-        description: "Bus bandwidth over the soak test".into(),
-        height: 220.0,
-        x_ticks: ticks
-            .iter()
-            .step_by(ticks.len().div_ceil(8))
-            .map(|tick| (tick.seconds, format!("{:.0} s", tick.seconds)))
-            .collect(),
+    let over_time = |description, name, value: fn(&SoakTick) -> Option<f64>| Chart {
         lines: vec![Line {
-            name: "measured",
+            name,
             class: "measured",
-            points: ticks.iter().map(|tick| (tick.seconds, tick.busbw_gbs.0)).collect(),
+            points: ticks.iter().filter_map(|it| Some((it.seconds, value(it)?))).collect(),
         }],
-        band: Vec::new(),
-        alarms: ticks.iter().filter(is_eventful).map(|tick| (tick.seconds, tick.busbw_gbs.0)).collect(),
+        ..Chart::new(description, 200.0, ticks.iter().map(|tick| (tick.seconds, soak::clock(tick))).collect())
     };
-    figure(chart.render(), "Ringed points had wrong data or an Xid.")
+    let events =
+        (0..ticks.len()).map(|at| (&ticks[at], soak::events(results, at))).filter(|(_, events)| !events.is_empty());
+    let events = events.collect_vec();
+    let bandwidth = Chart {
+        alarms: events.iter().map(|(tick, _)| (tick.seconds, tick.busbw_gbs.0)).collect(),
+        ..over_time("Bus bandwidth over the soak test", "measured", |tick| Some(tick.busbw_gbs.0))
+    };
+    let heat = over_time("Temperature over the soak test", "hottest GPU", |tick| soak::hottest(tick).map(f64::from));
+    html! {
+        (figure(bandwidth.render(), if events.is_empty() { "Nothing happened on the way." } else { "Ringed points are the events below." }))
+        @if !heat.lines[0].points.is_empty() { (figure(Chart { unit: "°C", floor: 40.0, ..heat }.render(), "Of the GPUs on rank 0's host.")) }
+        table.rows.stacked {
+            @for (tick, events) in &events {
+                @for (who, what) in events { tr { td { (soak::clock(tick)) } td { (who) } td.faint { (prose(what)) } } }
+            }
+        }
+    }
 }

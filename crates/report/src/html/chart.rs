@@ -5,97 +5,111 @@ use busbw_model::Bytes;
 use itertools::Itertools;
 use maud::{Markup, html};
 
-const WIDTH: f64 = 760.0;
+/// A chart is drawn for a page and for a phone, and the style sheet shows the one that fits.
+const WIDTHS: [(&str, f64); 2] = [("wide", 760.0), ("narrow", 380.0)];
 const LEFT: f64 = 48.0;
-const RIGHT: f64 = 30.0;
-const TOP: f64 = 40.0;
+const RIGHT: f64 = 40.0;
 const BOTTOM: f64 = 28.0;
+const LEGEND_ENTRY: (f64, f64) = (140.0, 20.0);
+/// The room that a label on the horizontal axis needs.
+const LABEL_WIDTH: f64 = 72.0;
 /// With more points than this, markers would hide the line.
 const MOST_MARKERS: usize = 64;
 
 pub struct Chart {
-    pub description: String,
+    pub description: &'static str,
+    pub unit: &'static str,
     pub height: f64,
+    /// The vertical axis starts at or below this, and below every point.
+    pub floor: f64,
     pub x_ticks: Vec<(f64, String)>,
     pub lines: Vec<Line>,
     /// A range, as x with its low and high.
     pub band: Vec<(f64, f64, f64)>,
+    pub band_name: &'static str,
     /// Points to ring.
     pub alarms: Vec<(f64, f64)>,
 }
 
 pub struct Line {
     pub name: &'static str,
-    /// `measured`, `predicted` or `possible`.
+    /// `measured`, `predicted`, `possible`, or `scatter` for points that no line joins.
     pub class: &'static str,
     pub points: Vec<(f64, f64)>,
 }
 
 impl Chart {
+    /// Bandwidth from zero up, with nothing drawn yet.
+    pub fn new(description: &'static str, height: f64, x_ticks: Vec<(f64, String)>) -> Self {
+        let (lines, band, alarms) = Default::default();
+        Self { description, unit: "GB/s", height, floor: 0.0, x_ticks, lines, band, band_name: "usual range", alarms }
+    }
+
     /// Bus bandwidth against message size, with the predicted line and its range.
     pub fn of_sizes(sizes: &[Bytes], predicted: &[Prediction]) -> Self {
         let powers = sizes.iter().map(|size| size.0.max(1).ilog2()).minmax().into_option().unwrap_or_default();
-        let ticks = (powers.0..=powers.1).rev().step_by(((powers.1 - powers.0) as usize).div_ceil(8).max(1));
+        let ticks = (powers.0..=powers.1).map(|power| (power.into(), Bytes(1 << power).to_string()));
         Self {
-            description: "Bus bandwidth by message size".into(),
-            height: 300.0,
-            x_ticks: ticks.map(|power| (power.into(), Bytes(1 << power).to_string())).collect(),
             lines: vec![Line::of_sizes("predicted", predicted.iter().map(|point| (point.size, point.busbw.0)))],
             band: predicted.iter().map(|point| (log(point.size), point.low.0, point.high.0)).collect(),
-            alarms: Vec::new(),
+            ..Self::new("Bus bandwidth by message size", 300.0, ticks.collect())
         }
     }
 
     pub fn render(&self) -> Markup {
+        html! { @for (class, width) in WIDTHS { (self.draw(class, width)) } }
+    }
+
+    fn draw(&self, class: &str, width: f64) -> Markup {
         let lines = self.lines.iter().filter(|line| !line.points.is_empty()).collect_vec();
-        let points = || {
-            lines
-                .iter()
-                .flat_map(|line| line.points.iter().copied())
-                .chain(self.band.iter().map(|&(x, _, high)| (x, high)))
-        };
-        let (first, last) = points()
-            .map(|(x, _)| x)
-            .chain(self.x_ticks.iter().map(|(x, _)| *x))
-            .minmax()
-            .into_option()
-            .unwrap_or((0.0, 1.0));
-        let highest = points().map(|(_, y)| y).filter(|y| y.is_finite()).fold(1e-3, f64::max);
-        let step = round_step(highest / 4.0);
-        let steps = (highest / step).ceil();
-        let x = |value: f64| (LEFT + (value - first) / (last - first).max(1e-9) * (WIDTH - LEFT - RIGHT)).round();
-        let y = |value: f64| {
-            ((self.height - BOTTOM - value / (steps * step) * (self.height - TOP - BOTTOM)) * 10.0).round() / 10.0
-        };
-        let path =
-            |points: &mut dyn Iterator<Item = (f64, f64)>| points.map(|(a, b)| format!("{},{}", x(a), y(b))).join(" ");
         let (highs, lows) =
             (self.band.iter().map(|&(x, _, high)| (x, high)), self.band.iter().rev().map(|&(x, low, _)| (x, low)));
-        let decimals = (-step.log10().floor()).max(0.0) as usize;
+        let outline = highs.chain(lows).collect_vec();
+        let points = || lines.iter().flat_map(|line| &line.points).chain(&outline).filter(|(_, y)| y.is_finite());
+        let places = points().map(|(x, _)| *x).chain(self.x_ticks.iter().map(|(x, _)| *x));
+        let (first, last) = places.minmax().into_option().unwrap_or((0.0, 1.0));
+        let levels = round_levels(points().map(|(_, y)| *y).chain([self.floor]));
+        let (bottom, step, span) = (levels[0], levels[1] - levels[0], levels[levels.len() - 1] - levels[0]);
+        let decimals = (-(step * 1.001).log10().floor()).max(0.0) as usize;
+
+        let in_a_row = ((width - LEFT - 20.0) / LEGEND_ENTRY.0) as usize;
+        let entry = |at: usize| {
+            (LEFT + 20.0 + (at % in_a_row) as f64 * LEGEND_ENTRY.0, 14.0 + (at / in_a_row) as f64 * LEGEND_ENTRY.1)
+        };
+        let top = entry((lines.len() + usize::from(!outline.is_empty())).saturating_sub(1)).1 + 26.0;
+        let x = |value: f64| (LEFT + (value - first) / (last - first).max(1e-9) * (width - LEFT - RIGHT)).round();
+        let y = |value: f64| {
+            ((self.height - BOTTOM - (value - bottom) / span * (self.height - top - BOTTOM)) * 10.0).round() / 10.0
+        };
+        let path = |points: &[(f64, f64)]| points.iter().map(|&(a, b)| format!("{},{}", x(a), y(b))).join(" ");
+        // From the right, since the end of a curve is what is read.
+        let mut ticks = self.x_ticks.iter().rev().collect_vec();
+        ticks.dedup_by(|next, kept| x(kept.0) - x(next.0) < LABEL_WIDTH);
         html! {
-            svg role="img" aria-label=(self.description) viewBox={ "0 0 " (WIDTH) " " (self.height) } {
-                text.small x=(LEFT - 8.0) y="18" text-anchor="end" { "GB/s" }
-                @for level in (0..=steps as u32).map(|count| f64::from(count) * step) {
-                    line.grid x1=(LEFT) x2=(WIDTH - RIGHT) y1=(y(level)) y2=(y(level)) {}
+            svg class=(class) role="img" aria-label=(self.description) viewBox={ "0 0 " (width) " " (self.height) } {
+                text.small x=(LEFT - 8.0) y="18" text-anchor="end" { (self.unit) }
+                @for &level in &levels {
+                    line.grid x1=(LEFT) x2=(width - RIGHT) y1=(y(level)) y2=(y(level)) {}
                     text.small x=(LEFT - 8.0) y=(y(level) + 4.0) text-anchor="end" { (format!("{level:.decimals$}")) }
                 }
-                @for (at, label) in &self.x_ticks {
-                    text.small x=(x(*at)) y=(self.height - 8.0) text-anchor="middle" { (label) }
+                @for (at, label) in ticks { text.small x=(x(*at)) y=(self.height - 8.0) text-anchor="middle" { (label) } }
+                @if !outline.is_empty() {
+                    @let (left, middle) = entry(lines.len());
+                    polygon.band points=(path(&outline)) {}
+                    rect.band x=(left) y=(middle - 7.0) width="30" height="14" {}
+                    text x=(left + 36.0) y=(middle + 4.0) { (self.band_name) }
                 }
-                polygon.band points=(path(&mut highs.chain(lows))) {}
-                @for (slot, line) in (0..).map(|slot| LEFT + 20.0 + f64::from(slot) * 130.0).zip(&lines) {
-                    polyline class=(line.class) points=(path(&mut line.points.iter().copied())) {}
-                    line class=(line.class) x1=(slot) x2=(slot + 30.0) y1="14" y2="14" {}
-                    text x=(slot + 36.0) y="18" { (line.name) }
-                    @if line.class == "measured" && line.points.len() <= MOST_MARKERS {
-                        circle.point cx=(slot + 15.0) cy="14" r="3" {}
-                        @for &(a, b) in &line.points { circle.point cx=(x(a)) cy=(y(b)) r="3" {} }
+                @for ((left, middle), line) in (0..).map(entry).zip(&lines) {
+                    @let is_few = line.points.len() <= MOST_MARKERS;
+                    @if line.class != "scatter" {
+                        polyline class=(line.class) points=(path(&line.points)) {}
+                        line class=(line.class) x1=(left) x2=(left + 30.0) y1=(middle) y2=(middle) {}
                     }
-                }
-                @if !self.band.is_empty() {
-                    @let slot = LEFT + 20.0 + lines.len() as f64 * 130.0;
-                    rect.band x=(slot) y="7" width="30" height="14" {}
-                    text x=(slot + 36.0) y="18" { "usual range" }
+                    @if line.class == "scatter" || line.class == "measured" && is_few {
+                        @let places = line.points.iter().map(|&(a, b)| (x(a), y(b))).chain([(left + 15.0, middle)]);
+                        path.points stroke-width=(if is_few { 6 } else { 3 }) d=(places.map(|(x, y)| format!("M{x} {y}h0")).join("")) {}
+                    }
+                    text x=(left + 36.0) y=(middle + 4.0) { (line.name) }
                 }
                 @for &(a, b) in &self.alarms { circle.alarm cx=(x(a)) cy=(y(b)) r="5" {} }
             }
@@ -113,8 +127,24 @@ pub fn log(size: Bytes) -> f64 {
     (size.0.max(1) as f64).log2()
 }
 
-/// The next 1, 2 or 5 times a power of ten.
-fn round_step(least: f64) -> f64 {
+/// At least two levels that enclose the values, apart by 1, 2 or 5 times a power of ten.
+fn round_levels(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let (lowest, highest) = values.minmax().into_option().unwrap_or_default();
+    let least = (highest - lowest).max(highest / 1e3).max(1e-3) / 4.0;
     let power = 10f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|&step| step >= least).unwrap_or(10.0 * power)
+    let step =
+        [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|&step| step >= least).unwrap_or(10.0 * power);
+    let first = (lowest / step).floor();
+    let count = ((highest / step).ceil() - first).max(1.0) as u32;
+    (0..=count).map(|at| (first + f64::from(at)) * step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn levels_are_round_and_enclose_every_value() {
+        assert_eq!(super::round_levels([0.0, 15.6].into_iter()), [0.0, 5.0, 10.0, 15.0, 20.0]);
+        assert_eq!(super::round_levels([185.0, 233.0].into_iter()), [180.0, 200.0, 220.0, 240.0]);
+        assert_eq!(super::round_levels([0.0].into_iter()).len(), 2);
+    }
 }

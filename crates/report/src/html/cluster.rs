@@ -1,27 +1,27 @@
 //! The report on a cluster. It stays one page for a thousand nodes by showing all of them small, and only the bad ones in full.
 
-use std::collections::{BTreeSet, HashMap};
-
 use busbw_analysis::{
     doctor::Confidence,
-    fleet::{Acceptance, Level, Status, Suspect, SuspectKind},
+    fleet::{Acceptance, Item, Level, NodeReport, Status, Suspect, SuspectKind},
 };
-use busbw_model::Bandwidth;
 use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
-    cards, doctor, figure, figures_table,
+    cards,
+    chart::{Chart, Line},
+    doctor, figure, figures_table,
     heat_map::{Cell, heat_map},
     page, prose,
 };
 use crate::{
+    pair_matrix::PairMatrix,
     terminal::printable,
-    words::{count, host_list, shell_word},
+    words::{self, count, host_list, shell_word},
 };
 
 const MOST_LISTED: usize = 60;
-/// With more nodes, the tiles lose their names and the matrix keeps only the nodes of bad pairs.
+/// With more nodes, the tiles lose their names.
 const MOST_NAMED: usize = 64;
 const MOST_IN_MATRIX: usize = 26;
 
@@ -35,8 +35,10 @@ pub fn cluster(report: &Acceptance) -> String {
         })))
         @if !report.exclude.is_empty() { p { "For Slurm: " code { "--exclude=" (shell_word(&host_list(&report.exclude))) } } }
         h2 { "Checklist" }
-        table.rows { @for check in &report.checklist { tr { td { (mark(check.status)) } td { (check.title) } td.faint { (prose(&check.detail)) } } } }
+        table.rows.stacked { @for check in &report.checklist { tr { td { (mark(check.status)) } td { (check.title) } td.faint { (prose(&check.detail)) } } } }
         @if !report.levels.is_empty() { h2 { "Bus bandwidth, GB/s" } (levels(&report.levels)) }
+        h2 { "Nodes" }
+        (nodes(report))
         @if !report.suspects.is_empty() {
             h2 { "Suspects" }
             @for part in parts.iter().take(MOST_LISTED) { (suspect(part)) }
@@ -44,8 +46,6 @@ pub fn cluster(report: &Acceptance) -> String {
             @if !paths.is_empty() { (bad_paths(&paths)) }
         }
         @for run in report.next_runs.iter().take(MOST_LISTED) { p { b { "Run next: " } (printable(&host_list(&run.hosts))) " " (prose(&run.purpose)) } }
-        h2 { "Nodes" }
-        (nodes(report))
         (matrix(report))
         @if !report.findings.is_empty() { (doctor::findings(&report.findings)) }
         @if !report.problems.is_empty() || report.runs_left_out > 0 {
@@ -79,20 +79,8 @@ fn mark(status: Status) -> Markup {
 
 fn levels(levels: &[Level]) -> Markup {
     let row = |level: &Level| {
-        let rates = [Some(level.typical_gbs), Some(level.slowest_gbs), level.predicted_gbs, level.floor_gbs];
-        let name = level.collective.map_or("unknown", |collective| collective.name()).to_owned();
-        let about = [
-            name,
-            format!("{} x {}", level.nodes, level.gpus_per_node),
-            level.size.to_string(),
-            level.runs.to_string(),
-        ];
         let low = if level.status == Status::Fail { "✕ low" } else { "" };
-        about
-            .into_iter()
-            .chain(rates.map(|rate| rate.map_or_else(|| "–".to_owned(), Bandwidth::figure)))
-            .chain([low.to_owned()])
-            .collect()
+        words::level(level).into_iter().chain([low.to_owned()]).collect()
     };
     html! {
         (figures_table(&["collective", "nodes x GPUs", "size", "runs", "typical", "slowest", "predicted", "floor", ""], levels.iter().take(MOST_LISTED).map(row)))
@@ -106,7 +94,7 @@ fn suspect(suspect: &Suspect) -> Markup {
     let (tone, sign, _) = look(if suspect.confidence == Confidence::Possible { Status::Warn } else { Status::Fail });
     html! {
         article class=(tone) {
-            p.label { span.mark { (sign) " " (suspect.kind.to_string()) } " · " (format!("{:?}", suspect.confidence)) }
+            p.label { span.mark { (sign) " " (suspect.kind.to_string()) } " · " (suspect.confidence) }
             h3 { (printable(&suspect.name)) " " (prose(&suspect.message)) }
             @for note in &suspect.notes { p { (prose(note)) } }
             (doctor::quotes(&suspect.evidence))
@@ -153,7 +141,9 @@ fn nodes(report: &Acceptance) -> Markup {
         @for group in report.groups.iter().take(MOST_LISTED).filter(|group| !group.hardware.is_empty()) {
             p.faint { (printable(&host_list(&group.hosts))) ": " (printable(&group.hardware)) }
         }
-        table.rows {
+        (spread(report, "alone", Item::Alone, |node| node.share_alone))
+        (spread(report, "with others", Item::Pairs, |node| node.share_with_others))
+        table.rows.stacked {
             @for node in troubled.iter().take(MOST_LISTED) {
                 tr {
                     td { (mark(node.status)) }
@@ -167,18 +157,9 @@ fn nodes(report: &Acceptance) -> Markup {
 }
 
 fn matrix(report: &Acceptance) -> Markup {
-    let is_large = report.nodes.len() > MOST_IN_MATRIX;
-    let shown = report.pairs.iter().filter(|pair| !is_large || pair.status == Status::Fail).take(if is_large {
-        MOST_IN_MATRIX / 2
-    } else {
-        usize::MAX
-    });
-    let shown: BTreeSet<_> = shown.flat_map(|pair| [&pair.a, &pair.b]).collect();
-    let hosts = report.nodes.iter().map(|node| &node.name).filter(|name| shown.contains(name)).collect_vec();
-    let pairs: HashMap<_, _> =
-        report.pairs.iter().flat_map(|pair| [((&pair.a, &pair.b), pair), ((&pair.b, &pair.a), pair)]).collect();
-    let cell = |row: usize, column: usize| {
-        pairs.get(&(hosts[row], hosts[column])).map_or_else(Cell::default, |pair| {
+    let matrix = PairMatrix::of(report, MOST_IN_MATRIX);
+    let cell = |row, column| {
+        matrix.cell(row, column).map_or_else(Cell::default, |pair| {
             let is_low = pair.status == Status::Fail;
             let text = pair
                 .share
@@ -186,14 +167,32 @@ fn matrix(report: &Acceptance) -> Markup {
             Cell { text, heat: pair.share.map_or(0.0, |share| share.powi(3)), is_low }
         })
     };
-    let names = hosts.iter().map(ToString::to_string).collect_vec();
-    let scope = if is_large {
-        format!(" Of {}, only the first bad ones are shown.", count(report.pairs.len(), "pair"))
-    } else {
-        String::new()
+    let names = matrix.hosts.iter().map(ToString::to_string).collect_vec();
+    let caption = "Each pair's bandwidth in percent of its peers'. ! is bad, x gave no sound result, and an empty cell was not run.";
+    html! {
+        @if matrix.is_worth_drawing() || matrix.scope.is_some() { h2 { "Pairs" } }
+        @if let Some(scope) = &matrix.scope { p { (scope) } }
+        @if matrix.is_worth_drawing() { (figure(heat_map(&names, &names, cell), caption)) }
+    }
+}
+
+/// Every node beside its peers, which shows how alike the passing ones are.
+fn spread(report: &Acceptance, name: &'static str, item: Item, share: fn(&NodeReport) -> Option<f64>) -> Markup {
+    let nodes = || (0..).map(f64::from).zip(&report.nodes);
+    let point = |(at, node): (f64, &NodeReport)| Some((at, 100.0 * share(node)?));
+    // The end of a name is what tells it from its neighbours.
+    let label = |node: &NodeReport| printable(node.name.as_str()).chars().tail(9).collect();
+    let chart = Chart {
+        unit: "%",
+        floor: 80.0,
+        lines: vec![Line { name, class: "scatter", points: nodes().filter_map(point).collect() }],
+        alarms: nodes().filter(|(_, node)| node.checks.get(&item) > Some(&Status::Pass)).filter_map(point).collect(),
+        ..Chart::new(
+            "Each node's bandwidth beside its peers'",
+            180.0,
+            nodes().map(|(at, node)| (at, label(node))).collect(),
+        )
     };
-    let caption = format!(
-        "Each pair's bandwidth in percent of its peers'. ! is bad, x gave no sound result, and an empty cell was not run.{scope}"
-    );
-    html! { @if names.len() > 2 { h2 { "Pairs" } (figure(heat_map(&names, &names, cell), &caption)) } }
+    let caption = format!("Each node {name}, in percent of the usual bandwidth. Ringed nodes do not pass.");
+    html! { @if chart.lines[0].points.len() > 2 { (figure(chart.render(), &caption)) } }
 }

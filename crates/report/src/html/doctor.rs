@@ -60,7 +60,8 @@ fn sweep(sweep: &[Figures]) -> Markup {
         0,
         Line::of_sizes("measured", sweep.iter().filter_map(|figures| Some((figures.size, measured(figures)?.0)))),
     );
-    if sweep.iter().any(|figures| figures.possible != figures.predicted) {
+    let has_faults = sweep.iter().any(|figures| figures.possible != figures.predicted);
+    if has_faults {
         chart.lines.push(Line::of_sizes(
             "possible",
             sweep.iter().filter_map(|figures| Some((figures.size, figures.possible.as_ref()?.busbw.0))),
@@ -84,13 +85,13 @@ fn sweep(sweep: &[Figures]) -> Markup {
             range.unwrap_or_default(),
         ]
     };
-    let rings = if chart.alarms.is_empty() {
-        ""
-    } else {
-        " Ringed points are below what any healthy machine of this kind reaches."
-    };
+    let caption = [
+        (true, "Predicted is for the machine as it stands."),
+        (has_faults, "Possible is with every fault below fixed."),
+        (!chart.alarms.is_empty(), "Ringed points are below what any healthy machine of this kind reaches."),
+    ];
     html! {
-        (figure(chart.render(), &format!("Possible is with every fault below fixed; predicted is for the machine as it stands.{rings}")))
+        (figure(chart.render(), &caption.iter().filter(|(applies, _)| *applies).map(|(_, sentence)| sentence).join(" ")))
         details {
             summary { "The figures at each size" }
             (figures_table(&["size", "time", "measured", "predicted", "usual range"], sweep.iter().map(row)))
@@ -115,7 +116,7 @@ fn finding(finding: &Finding) -> Markup {
     };
     html! {
         article class=(tone) {
-            p.label { span.mark { (sign) " " (finding.severity.to_string()) } " · " (finding.rule) " · " (format!("{:?}", finding.confidence)) }
+            p.label { span.mark { (sign) " " (finding.severity.to_string()) } " · " (finding.rule) " · " (finding.confidence) }
             h3 { (prose(&finding.message)) }
             @for note in &finding.notes { p { (prose(note)) } }
             (quotes(&finding.evidence))
@@ -178,7 +179,7 @@ fn coverage(DoctorReport { evidence, diagnosis, .. }: DoctorReport<'_>) -> Marku
         }
         @if !diagnosis.unchecked.is_empty() {
             h3 { "Not checked" }
-            table.rows { @for (rules, needs) in words::needs(diagnosis) { tr { td { (rules) } td.faint { "needs " (prose(needs)) } } } }
+            table.rows.stacked { @for (rules, needs) in words::needs(diagnosis) { tr { td { (rules) } td.faint { "needs " (prose(needs)) } } } }
         }
     }
 }

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
+    cards,
     chart::{Chart, Line},
     doctor::findings,
     figure, figures_table, page, prose,
@@ -19,7 +20,8 @@ use crate::{
 };
 
 const MOST_CHARTS: usize = 40;
-const MOST_TICKS: usize = 5;
+/// The axis reaches at least this far down, so that noise looks flat.
+const FLOOR: f64 = 0.8;
 
 /// Series that have fallen come first. Those past the last chart are listed in a table.
 pub fn history(history: &History, diagnosis: &Diagnosis) -> String {
@@ -28,12 +30,16 @@ pub fn history(history: &History, diagnosis: &Diagnosis) -> String {
     let (drawn, listed) = judged.split_at(judged.len().min(MOST_CHARTS));
     let row = |judged: &Judged<'_>| vec![judged.0.to_string(), judged.0.latest().busbw.figure(), status(judged).into()];
     let body = html! {
+        (cards(["steady", "drift", "drop"].map(|wanted| {
+            let count = judged.iter().filter(|judged| status(judged) == wanted).count();
+            (wanted, Some(count.to_string()), "series", format!("of {}", judged.len()))
+        })))
         (findings(&diagnosis.findings))
         @for needs in diagnosis.unchecked.iter().map(|check| &check.needs).unique().take(MOST_CHARTS) {
             p.notice { "Needs " (prose(needs)) "." }
         }
         @for judged in drawn {
-            h2 { (printable(&judged.0.to_string())) }
+            h2 { (printable(&judged.0.to_string())) ": " (status(judged)) }
             (figure(chart(judged), &summary(judged)))
         }
         @if !listed.is_empty() {
@@ -46,18 +52,13 @@ pub fn history(history: &History, diagnosis: &Diagnosis) -> String {
 
 fn chart((series, trend): &Judged<'_>) -> Markup {
     let place = |point: &Point| (point.at.as_second() as f64, point.busbw.0);
-    let (first, last) = (place(&series.points[0]).0, place(series.latest()).0);
-    let slot = |point: &&Point| ((place(point).0 - first) / (last - first).max(1.0) * MOST_TICKS as f64) as usize;
-    let mut ticks = series.points.iter().unique_by(slot).map(|point| (place(point).0, point.day())).collect_vec();
-    // Runs may lie unevenly, and labels must not overlap.
-    ticks.dedup_by(|later, earlier| later.0 - earlier.0 < (last - first) / 8.0);
+    let (latest, last) = (series.latest(), place(series.latest()).0);
+    let ticks = series.points.iter().map(|point| (place(point).0, point.day())).dedup_by(|a, b| a.1 == b.1);
     let mut chart = Chart {
-        description: "Bus bandwidth over time".into(),
-        height: 240.0,
-        x_ticks: ticks,
+        floor: FLOOR * latest.busbw.0,
         lines: vec![Line { name: "measured", class: "measured", points: series.points.iter().map(place).collect() }],
-        band: Vec::new(),
-        alarms: Vec::new(),
+        band_name: "within the limit",
+        ..Chart::new("Bus bandwidth over time", 220.0, ticks.collect())
     };
     if let Some(trend) = trend {
         let (ends, level) = ([place(&series.points[trend.baseline.span.start]).0, last], trend.baseline.busbw.0);

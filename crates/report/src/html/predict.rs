@@ -35,7 +35,7 @@ pub fn prediction(PredictReport { scenario, predictor, collective, size }: Predi
             summary { "The figures at each size" }
             (figures_table(&["size", "time", "GB/s", "usual range", "algorithm"], curve.iter().map(row)))
         }
-        h2 { "What NCCL " (predictor.nccl.version.to_string()) " will do" }
+        h2 { "What " (words::library(&scenario.machine)) " " (predictor.nccl.version) " will do" }
         dl {
             @for (label, text) in words::choices(&predictor.nccl, scenario.nodes) { dt { (label) } dd { (prose(&text)) } }
             @for guess in &predictor.assumptions { dt { "assumed" } dd { (prose(&guess.assumed)) "; settled by " (guess.settled_by) } }

@@ -1,17 +1,17 @@
 //! The report on a cluster: checklist, bandwidths, suspects, pair matrix, and what to exclude.
 
-use std::collections::{BTreeSet, HashMap};
-
 use anstyle::Style;
 use busbw_analysis::{
     doctor::Confidence,
     fleet::{Acceptance, Level, PairCell, Status, Suspect, SuspectKind},
 };
-use busbw_model::Bandwidth;
 use itertools::Itertools;
 
 use super::{Page, style::*};
-use crate::words::{count, host_list, shell_word};
+use crate::{
+    pair_matrix::PairMatrix,
+    words::{self, count, host_list, shell_word},
+};
 
 /// Of each list, without `--verbose`.
 const MOST_SHOWN: usize = 12;
@@ -85,12 +85,7 @@ fn levels(page: &mut Page, levels: &[Level], most: usize) {
         )]);
     }
     page.some_of(levels, most, |page, level| {
-        let [typical, slowest, predicted, floor] =
-            [Some(level.typical_gbs), Some(level.slowest_gbs), level.predicted_gbs, level.floor_gbs]
-                .map(|rate| rate.map_or_else(|| "-".to_owned(), Bandwidth::figure));
-        let name = level.collective.map_or("unknown", |collective| collective.name());
-        let (shape, size) = (format!("{} x {}", level.nodes, level.gpus_per_node), level.size.to_string());
-        let text = row([name, &shape, &size, &level.runs.to_string(), &typical, &slowest, &predicted, &floor]);
+        let text = row(words::level(level).each_ref().map(String::as_str));
         page.line(&[(PLAIN, &text), (BAD, if level.status == Status::Fail { " low" } else { "" })]);
     });
     if levels.iter().any(|level| level.status == Status::Fail) {
@@ -105,13 +100,9 @@ fn levels(page: &mut Page, levels: &[Level], most: usize) {
 }
 
 fn suspect(page: &mut Page, suspect: &Suspect, most_evidence: usize) {
-    let (style, doubt) = match suspect.confidence {
-        Confidence::Certain => (BAD, ""),
-        Confidence::Likely => (BAD, " (likely)"),
-        Confidence::Possible => (WARNING, " (possible)"),
-    };
+    let style = if suspect.confidence == Confidence::Possible { WARNING } else { BAD };
     page.gap();
-    let headline = format!("{} {}{doubt}", suspect.name, suspect.message);
+    let headline = format!("{} {}{}", suspect.name, suspect.message, words::doubt(suspect.confidence));
     page.item((style, &format!("suspect[{}]: ", suspect.kind)), 2, (STRONG, &headline));
     suspect.evidence.iter().take(most_evidence).for_each(|source| page.quote(source));
     let below = (suspect.kind == SuspectKind::Switch).then(|| format!("Below it are {}.", host_list(&suspect.hosts)));
@@ -130,24 +121,13 @@ fn path_table(page: &mut Page, paths: &[&Suspect]) {
     page.item((ACCENT, "   = fix: "), 5, (PLAIN, paths[0].fix));
 }
 
-/// All nodes if they fit, else those of the bad pairs.
 fn matrix(page: &mut Page, report: &Acceptance) {
-    let is_large = report.nodes.len() > MOST_IN_MATRIX;
-    let shown = report.pairs.iter().filter(|cell| !is_large || cell.status == Status::Fail);
-    let shown: BTreeSet<_> = shown.flat_map(|cell| [&cell.a, &cell.b]).collect();
-    let names = report.nodes.iter().map(|node| &node.name).filter(|name| shown.contains(name)).collect_vec();
-    if names.len() < 3 || names.len() > MOST_IN_MATRIX {
-        let bad = report.pairs.iter().filter(|cell| cell.status == Status::Fail).count();
-        if is_large && !report.pairs.is_empty() {
-            page.paragraph(&format!(
-                "{bad} of {} are bad; --format json lists them all.",
-                count(report.pairs.len(), "pair")
-            ));
-        }
+    let matrix = PairMatrix::of(report, MOST_IN_MATRIX);
+    matrix.scope.iter().for_each(|scope| page.paragraph(scope));
+    if !matrix.is_worth_drawing() {
         return;
     }
-    let cells: HashMap<_, _> =
-        report.pairs.iter().flat_map(|it| [((&it.a, &it.b), it), ((&it.b, &it.a), it)]).collect();
+    let names = &matrix.hosts;
     let width = if names.len() * 2 <= MOST_IN_MATRIX { 2 } else { 1 };
     page.paragraph("Pairs: . is fine, a digit is tenths of the usual bandwidth, and x failed");
     let ruler = (1..=names.len()).map(|number| format!("{:>width$}", number % 10)).join("");
@@ -156,7 +136,7 @@ fn matrix(page: &mut Page, report: &Acceptance) {
         // The end of a name is what tells it from its neighbours.
         let tail: String = name.as_str().chars().tail(LABEL_WIDTH).collect();
         let label = format!("{:>2} {tail:<LABEL_WIDTH$}", row + 1);
-        let marks = names.iter().map(|&other| cell_mark(cells.get(&(name, other)).copied()));
+        let marks = (0..names.len()).map(|column| cell_mark(matrix.cell(row, column)));
         let marks = marks.map(|(style, mark)| (style, format!("{mark:>width$}"))).collect_vec();
         let spans = marks.iter().map(|(style, mark)| (*style, mark.as_str()));
         page.line(&std::iter::once((PLAIN, label.as_str())).chain(spans).collect_vec());

@@ -1,7 +1,7 @@
 //! The doctor's report: verdict, three numbers, findings, and how much was checked.
 
 use anstyle::Style;
-use busbw_analysis::doctor::{Confidence, Diagnosis, Finding, Headline, Severity, Verdict};
+use busbw_analysis::doctor::{Diagnosis, Finding, Headline, Severity, Verdict};
 use busbw_model::{Evidence, Source};
 
 use super::{Page, WIDTH, style::*};
@@ -36,15 +36,18 @@ fn numbers(page: &mut Page, headline: &Headline) {
         (&headline.small, words::times(&headline.small), "us"),
     ];
     for (figures, cells, unit) in rows.into_iter().filter(|(_, cells, _)| cells.iter().any(Option::is_some)) {
-        let [possible, predicted, measured] = cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+        let last = cells.iter().rposition(Option::is_some);
+        let [possible, predicted, measured] = std::array::from_fn(|at| match &cells[at] {
+            Some(figure) if Some(at) == last => format!("{figure} {unit}"),
+            cell => cell.clone().unwrap_or_else(|| "-".to_owned()),
+        });
         page.line(&[
             (PLAIN, &format!("{:<24}possible ", format!("{}, {}", headline.collective, figures.size))),
-            (STRONG, &format!("{possible:<7}")),
+            (STRONG, &format!("{possible:<6}")),
             (PLAIN, "predicted "),
-            (STRONG, &format!("{predicted:<7}")),
+            (STRONG, &format!("{predicted:<9} ")),
             (PLAIN, "measured "),
             (STRONG, &measured),
-            (PLAIN, &format!(" {unit}")),
         ]);
     }
     if let Some(reading) = words::reading(headline) {
@@ -64,11 +67,7 @@ impl Page {
     }
 
     pub fn finding(&mut self, finding: &Finding, most_evidence: usize) {
-        let doubt = match finding.confidence {
-            Confidence::Certain => "",
-            Confidence::Likely => " (likely)",
-            Confidence::Possible => " (possible)",
-        };
+        let doubt = words::doubt(finding.confidence);
         let label = format!("{}[{}]: ", finding.severity, finding.rule);
         self.item((severity_style(finding.severity), &label), 2, (STRONG, &format!("{}{doubt}", finding.message)));
         finding.evidence.iter().take(most_evidence).for_each(|source| self.quote(source));
@@ -83,8 +82,10 @@ impl Page {
             fix.risk.iter().for_each(|risk| remark("  risk", risk));
             fix.undo.iter().for_each(|undo| remark("  undo", undo));
         }
-        if let Some(command) = &finding.confirm {
-            self.line(&[(ACCENT, "   = confirm: "), (PLAIN, command)]);
+        match &finding.confirm {
+            Some(sentence) if sentence.contains(", ") => remark("= confirm", sentence),
+            Some(command) => self.command((ACCENT, "   = confirm: "), 5, command),
+            None => {}
         }
     }
 

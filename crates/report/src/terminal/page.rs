@@ -68,12 +68,21 @@ impl Page {
             if at % 2 == 1 { span.replace(' ', &GLUE.to_string()) } else { span.to_owned() }
         };
         let glued = printable(text).split('`').enumerate().map(glue).collect::<Vec<_>>().join("`");
-        let (first, rest) = (" ".repeat(display_width(label)), " ".repeat(indent));
-        let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&rest);
-        let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        for (number, line) in textwrap::wrap(&glued, options).iter().enumerate() {
+        let rest = " ".repeat(indent);
+        for (number, line) in wrap(&glued, WIDTH, label, &rest).iter().enumerate() {
             let lead = if number == 0 { (label_style, label) } else { (style::PLAIN, &*rest) };
-            self.line(&[lead, (text_style, &line.trim_start().replace(GLUE, " "))]);
+            self.line(&[lead, (text_style, &line.replace(GLUE, " "))]);
+        }
+    }
+
+    /// A shell's command after a label. Its lines end in backslashes, so that it can still be copied.
+    pub fn command(&mut self, label: (Style, &str), indent: usize, command: &str) {
+        let (command, rest) = (printable(command), " ".repeat(indent));
+        let width = if display_width(label.1) + display_width(&command) <= WIDTH { WIDTH } else { WIDTH - 2 };
+        let lines = wrap(&command, width, label.1, &rest);
+        for (number, line) in lines.iter().enumerate() {
+            let lead = if number == 0 { label } else { (style::PLAIN, &*rest) };
+            self.line(&[lead, (style::PLAIN, line), (style::PLAIN, if number + 1 < lines.len() { " \\" } else { "" })]);
         }
     }
 
@@ -91,6 +100,14 @@ impl Page {
     }
 }
 
+/// Breaks text at its spaces alone, leaving room for `label` on the first line and `indent` on the others.
+fn wrap(text: &str, width: usize, label: &str, indent: &str) -> Vec<String> {
+    let first = " ".repeat(display_width(label));
+    let options = textwrap::Options::new(width).initial_indent(&first).subsequent_indent(indent);
+    let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).iter().map(|line| line.trim_start().to_owned()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -101,5 +118,14 @@ mod tests {
         let text = format!("{} run `sudo setpci -s 01:00.0` \x1b[2J", "word ".repeat(13).trim());
         page.item((style::PLAIN, "fix: "), 2, (style::PLAIN, &text));
         assert_eq!(page.finish().lines().nth(1), Some("  `sudo setpci -s 01:00.0`  [2J"));
+    }
+
+    #[test]
+    fn a_long_command_fits_and_is_still_one_command() {
+        let (mut page, command) = (Page::default(), format!("env {}job", "NAME=value ".repeat(12)));
+        page.command((style::PLAIN, ""), 2, &command);
+        let text = page.finish();
+        assert!(text.lines().count() == 2 && text.lines().all(|line| line.len() <= WIDTH), "{text}");
+        assert_eq!(shlex::split(&text), shlex::split(&command));
     }
 }

@@ -1,7 +1,7 @@
 //! A prediction: the figure or the curve, what limits it, and what NCCL will do.
 
 use busbw_analysis::predict;
-use busbw_model::{Bytes, machine::GpuVendor};
+use busbw_model::Bytes;
 
 use super::{Page, bar, style::*};
 use crate::{PredictReport, words};
@@ -30,8 +30,7 @@ pub fn prediction(report: PredictReport<'_>) -> String {
         curve(&mut page, report);
     }
     page.gap();
-    let is_amd = scenario.machine.gpus.iter().all(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd));
-    let library = if is_amd { "RCCL" } else { "NCCL" };
+    let library = words::library(&scenario.machine);
     page.line(&[(STRONG, &format!("What {library} {} will do", predictor.nccl.version))]);
     for (label, text) in words::choices(&predictor.nccl, scenario.nodes) {
         page.item((FAINT, &format!("  {label:<11}")), 13, (PLAIN, &text));

@@ -64,8 +64,11 @@ pub fn each_run<'a>(context: &'a Context<'a>, check: impl Fn(&Run<'a>) -> Outcom
     findings.sort_by_key(|finding| finding.severity);
     let others = findings.split_off(1);
     if let Some(first) = findings.first_mut().filter(|_| !others.is_empty()) {
-        let places = listing(others.iter().filter_map(|other| other.evidence.first()));
-        first.notes.push(format!("The same shows in {} more of the {} runs: {places}.", others.len(), runs.len()));
+        let own = first.evidence.first().map(ToString::to_string);
+        let places = others.iter().filter_map(|other| Some(other.evidence.first()?.to_string()));
+        let places = listing(places.filter(|place| Some(place) != own.as_ref()));
+        let colon = if places.is_empty() { "" } else { ": " };
+        first.notes.push(format!("The same shows in {} more of the {} runs{colon}{places}.", others.len(), runs.len()));
     }
     Outcome::Fired(findings)
 }

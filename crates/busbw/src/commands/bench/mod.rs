@@ -19,8 +19,8 @@ use busbw_model::{
 use busbw_ops::bench::{self, BenchOptions, Deadlines, Role};
 use itertools::Itertools;
 
+pub use self::flags::parse_duration;
 use self::{flags::Flags, show::Show};
-pub use self::{flags::parse_duration, show::Spinner};
 use crate::output::{self, Status};
 
 /// Large enough for any link to be at its plateau, and small enough for many checks a second.

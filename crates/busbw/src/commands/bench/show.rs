@@ -18,43 +18,17 @@ use busbw_report::{
     bench::{self as report, links, nccl_tests, soak, sweep},
     terminal,
 };
-use indicatif::{ProgressBar, ProgressFinish};
 use jiff::{Timestamp, tz::TimeZone};
 
 use super::{Args, Format};
 use crate::{
     output::{self, Status},
     save::Target,
+    spinner::Spinner,
 };
 
 /// A file that is this quick to write is saved after every result; a slower one, now and then.
 const QUICK_SAVE: Duration = Duration::from_millis(100);
-
-/// The present phase, on standard error if that is a terminal.
-pub struct Spinner(ProgressBar);
-
-impl Spinner {
-    pub fn start() -> Self {
-        let spinner =
-            ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading this machine");
-        if !spinner.is_hidden() {
-            spinner.enable_steady_tick(Duration::from_millis(200));
-        }
-        Self(spinner)
-    }
-
-    pub fn say(&self, message: &str) {
-        self.0.set_message(message.to_owned());
-    }
-}
-
-impl Progress for Spinner {
-    fn update(&mut self, news: News<'_>, _: &Results, _: &Capture) {
-        if let News::Phase(name) = news {
-            self.0.set_message(name.to_owned());
-        }
-    }
-}
 
 pub(super) struct Show {
     format: Format,
@@ -77,7 +51,7 @@ impl Show {
             settings,
             output: args.output.as_deref().map(Target::new).transpose()?,
             tests_json: args.tests_json.as_deref().map(|path| Target::new(&unused_name(path))).transpose()?,
-            spinner: Spinner::start(),
+            spinner: Spinner::start("reading this machine"),
             next_save: Instant::now(),
             is_introduced: false,
             written: Ok(()),
@@ -134,7 +108,7 @@ impl Show {
 
     /// Prints what could only be known at the end, and returns the exit status.
     pub fn conclude(mut self, capture: Capture) -> anyhow::Result<Status> {
-        self.spinner.0.finish_and_clear();
+        self.spinner.stop();
         let results = capture.results.clone().unwrap_or_default();
         let failed = results.failure.as_ref().map(|failure| self.format.status_of(failure));
         let could_not_start = results.failure.as_ref().is_some_and(|failure| failure.kind.is_setup());
@@ -190,7 +164,7 @@ impl Progress for Show {
     fn update(&mut self, news: News<'_>, results: &Results, capture: &Capture) {
         self.spinner.update(news, results, capture);
         let (text, failure) = (self.text(news, results), results.failure.as_ref());
-        let printed = self.spinner.0.suspend(|| {
+        let printed = self.spinner.suspend(|| {
             match (news, failure) {
                 (News::Failed, Some(failure)) => output::error(&anyhow!(failure.message.clone())),
                 (News::Trial, Some(failure)) => {

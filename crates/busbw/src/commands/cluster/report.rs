@@ -15,6 +15,7 @@ use crate::{
     config::Config,
     input::{Expect, Inputs},
     output::{self, Status},
+    spinner,
 };
 
 #[derive(clap::Args)]
@@ -73,7 +74,7 @@ impl Judging {
     pub fn report(&self, paths: Vec<PathBuf>) -> anyhow::Result<Status> {
         let policy = self.policy()?;
         let evidence = Evidence { expected: self.expect.read()?, ..Inputs { paths, ..Inputs::default() }.read()? };
-        let report = fleet::accept(&evidence, &policy);
+        let report = spinner::during("comparing the nodes", || fleet::accept(&evidence, &policy));
         ensure!(
             !report.nodes.is_empty(),
             "the input names no node; give nccl-tests logs with their `Rank ... on HOST` lines, or captures. \
