@@ -29,10 +29,6 @@ pub struct Seat {
     pub on_host: u32,
 }
 
-impl Seat {
-    pub const ALONE: Self = Self { process: 0, processes: 1, on_host: 0 };
-}
-
 /// Which GPUs a process drives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Devices {

@@ -4,6 +4,7 @@
 
 mod commands;
 mod config;
+mod duration;
 mod input;
 mod output;
 mod save;

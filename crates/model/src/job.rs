@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bandwidth, BusId, CpuSet, Fact, HostName, NcclEvents, Source, Variables, Version, merge_fields};
+use crate::{
+    Bandwidth, BusId, CpuSet, Fact, HostName, NcclEvents, Source, Variables, Version, merge_fields, variables,
+};
 
 /// What holds for the job as a whole.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -100,6 +103,19 @@ impl Interface {
                 .iter()
                 .any(|prefix| name.starts_with(prefix))
     }
+
+    /// The addresses that others might reach, in NCCL's order of preference (its src/misc/socket.cc), each with
+    /// whether `choice`, the value of `NCCL_SOCKET_IFNAME`, allows it.
+    pub fn preferred(interfaces: &BTreeMap<String, Vec<IpAddr>>, choice: Option<&str>) -> Vec<(IpAddr, bool)> {
+        let is_routable = |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+        let all =
+            interfaces.iter().flat_map(|(name, its)| its.iter().copied().filter(is_routable).map(move |it| (name, it)));
+        let is_chosen = |name: &str| choice.is_none_or(|list| variables::list_selects(list, name));
+        let order = |&(name, address): &(&String, IpAddr)| {
+            (!is_chosen(name), !name.starts_with("ib"), Self::is_local_name(name), name != "lo", address.is_ipv6())
+        };
+        all.sorted_by_key(order).map(|(name, address)| (address, is_chosen(name))).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,5 +189,21 @@ impl fmt::Display for NetworkUse {
             (_, false) => "RDMA without GPUDirect",
             (_, true) => "GPUDirect RDMA",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chosen_interface_comes_first_then_infiniband_and_bridges_last() {
+        let all = [("docker0", "192.0.2.1"), ("eth0", "fe80::1"), ("eth1", "192.0.2.2"), ("ib0", "192.0.2.3")];
+        let all = all.map(|(name, address)| (name.to_owned(), vec![address.parse().unwrap()])).into();
+        let order = |choice| {
+            Interface::preferred(&all, choice).iter().map(|(it, is_chosen)| format!("{it} {is_chosen}")).join(", ")
+        };
+        assert_eq!(order(None), "192.0.2.3 true, 192.0.2.2 true, 192.0.2.1 true");
+        assert_eq!(order(Some("^ib,docker")), "192.0.2.2 true, 192.0.2.3 false, 192.0.2.1 false");
     }
 }

@@ -66,16 +66,8 @@ impl Variables {
     }
 
     /// Whether a list such as `NCCL_IB_HCA` lets a device through, as an unset one does.
-    ///
-    /// NCCL's lists hold prefixes; `=` makes them exact and `^` excludes them.
     pub fn selects(&self, name: &str, device: &str) -> bool {
-        let Some(list) = self.get(name) else { return true };
-        let (excludes, list) = list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
-        let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
-        let mut entries =
-            list.split(',').filter_map(|entry| entry.split(':').next()).filter(|it| !it.is_empty()).peekable();
-        let matches = |entry| if exact { device == entry } else { device.starts_with(entry) };
-        excludes != (entries.peek().is_none() || entries.any(matches))
+        self.get(name).is_none_or(|list| list_selects(list, device))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &Source)> {
@@ -90,6 +82,16 @@ impl Variables {
     pub fn over(&self, others: &Self) -> Self {
         Self(others.0.iter().chain(&self.0).map(|(name, fact)| (name.clone(), fact.clone())).collect())
     }
+}
+
+/// NCCL's lists hold prefixes; `=` makes them exact and `^` excludes them.
+pub(crate) fn list_selects(list: &str, device: &str) -> bool {
+    let (excludes, list) = list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
+    let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
+    let mut entries =
+        list.split(',').filter_map(|entry| entry.split(':').next()).filter(|it| !it.is_empty()).peekable();
+    let matches = |entry| if exact { device == entry } else { device.starts_with(entry) };
+    excludes != (entries.peek().is_none() || entries.any(matches))
 }
 
 impl Merge for Variables {

@@ -72,11 +72,11 @@ pub fn diagnose(evidence: &Evidence, policy: &Policy) -> Diagnosis {
     let is_amd = vendors.dedup().eq([Some(GpuVendor::Amd)]);
     let is_foreign = |command: &str| is_amd && command.contains("nvidia-smi");
     for rule in rules::all() {
-        match (rule.check)(&context) {
+        match rule.apply(&context) {
             Outcome::Fired(_) if is_among(&policy.ignore, rule.id) => ignored.push(rule.id),
             Outcome::Fired(found) => findings.extend(found.into_iter().map(|mut finding| {
                 finding.confirm.iter_mut().filter(|how| is_foreign(how)).for_each(|how| *how = ON_ANY_GPU.to_owned());
-                Finding { rule: rule.id, ..finding }
+                finding
             })),
             Outcome::Passed => passed.push(rule.id),
             Outcome::Needs(needs) => {

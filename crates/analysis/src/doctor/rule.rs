@@ -32,6 +32,16 @@ pub enum Outcome {
     Fired(Vec<Finding>),
 }
 
+impl Rule {
+    /// Checks it, and puts its id on what it finds.
+    pub fn apply(&self, context: &Context<'_>) -> Outcome {
+        match (self.check)(context) {
+            Outcome::Fired(found) => Outcome::of(found.into_iter().map(|finding| Finding { rule: self.id, ..finding })),
+            other => other,
+        }
+    }
+}
+
 impl Outcome {
     pub fn needs(what: impl Into<String>) -> Self {
         Self::Needs(what.into())

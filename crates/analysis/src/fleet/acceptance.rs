@@ -171,9 +171,9 @@ fn diagnose_nodes(evidence: &Evidence, part: &Evidence, policy: &Policy) -> Diag
     // Likeness is a matter of all nodes.
     let rule = rules::find(CONFIG_DIFFERS).filter(|_| !policy.ignore.iter().any(|id| id == CONFIG_DIFFERS));
     if let Some(rule) = rule {
-        let outcome = (rule.check)(&doctor::Context::new(evidence));
+        let outcome = rule.apply(&doctor::Context::new(evidence));
         diagnosis.passed.extend(matches!(outcome, doctor::Outcome::Passed).then_some(rule.id));
-        diagnosis.findings.extend(outcome.into_findings().into_iter().map(|it| Finding { rule: rule.id, ..it }));
+        diagnosis.findings.extend(outcome.into_findings());
     }
     diagnosis
 }

@@ -24,6 +24,6 @@ pub use checklist::{Check, Item, Status};
 pub use levels::Level;
 pub use locate::{Blame, Part, locate};
 pub(crate) use networks::Networks;
-pub use survey::{GpuId, Survey};
+pub use survey::{GpuId, SMALLEST_JUDGED, Survey};
 pub use suspects::{NextRun, Suspect, SuspectKind, Symptom};
 pub use trial::{Ending, Fleet, GpuSet, Node, Seat, Trial};

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Smaller messages measure latency, which says little of a link.
-const SMALLEST_JUDGED: Bytes = Bytes::kib(256);
+pub const SMALLEST_JUDGED: Bytes = Bytes::kib(256);
 
 pub struct Survey<'a> {
     pub fleet: Fleet,

@@ -18,7 +18,7 @@ pub use state::{run_of, setup_of, state_of};
 pub use trend::{Baseline, Decline, FEWEST_RUNS, Trend};
 
 use crate::{
-    doctor::{Context, Diagnosis, Finding, Unchecked, Verdict},
+    doctor::{Context, Diagnosis, Unchecked, Verdict},
     rules::OVER_TIME,
 };
 
@@ -60,11 +60,11 @@ pub fn check(evidence: &Evidence, max_age: Option<MaxAge>) -> Diagnosis {
 
     let (mut findings, mut passed, mut unchecked) = (Vec::new(), Vec::new(), Vec::new());
     for rule in OVER_TIME {
-        let found = (rule.check)(&context).into_findings();
+        let found = rule.apply(&context).into_findings();
         if found.is_empty() && !is_thin {
             passed.push(rule.id);
         }
-        findings.extend(found.into_iter().map(|finding| Finding { rule: rule.id, ..finding }));
+        findings.extend(found);
         unchecked.extend(needs.iter().map(|needs| Unchecked { rule: rule.id, needs: needs.clone() }));
     }
     findings.sort_by_key(|finding| finding.severity);

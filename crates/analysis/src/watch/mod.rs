@@ -157,11 +157,8 @@ impl Watch {
 /// Nothing is priced, since predictions would take most of a watch's time.
 fn findings(evidence: &Evidence) -> Vec<Finding> {
     let context = Context::new(evidence);
-    let mut findings = Vec::new();
-    for rule in WATCHED.into_iter().filter_map(rules::find) {
-        let found = (rule.check)(&context).into_findings();
-        findings.extend(found.into_iter().map(|finding| Finding { rule: rule.id, ..finding }));
-    }
+    let watched = WATCHED.into_iter().filter_map(rules::find);
+    let mut findings: Vec<_> = watched.flat_map(|rule| rule.apply(&context).into_findings()).collect();
     findings.sort_by_key(|finding| finding.severity);
     findings
 }

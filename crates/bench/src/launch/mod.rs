@@ -6,7 +6,7 @@ pub mod rendezvous;
 
 use std::{env, str::FromStr};
 
-use busbw_model::capture::results::FailureKind;
+use busbw_model::{capture::results::FailureKind, hostlist};
 
 use crate::{Outcome, failure};
 
@@ -109,7 +109,9 @@ impl Launch {
             (_, "Open MPI") => Some(Route::Pmix),
             (_, "PMI") => parsed(variable, "PMI_FD").map(Route::Pmi),
             _ if is_set("PMIX_RANK") => Some(Route::Pmix),
-            _ => variable("SLURM_STEP_NODELIST").map(|hosts| Route::Host(first_host(&hosts))),
+            _ => variable("SLURM_STEP_NODELIST")
+                .and_then(|hosts| hostlist::expand(&hosts).ok()?.into_iter().next())
+                .map(Route::Host),
         };
         let identity: Vec<_> = convention.identity.iter().filter_map(|name| variable(name)).collect();
         Ok((processes > 1).then(|| Self {
@@ -126,22 +128,6 @@ impl Launch {
 
 fn parsed<T: FromStr>(variable: &dyn Fn(&str) -> Option<String>, name: &str) -> Option<T> {
     variable(name)?.parse().ok()
-}
-
-/// The first name of a Slurm host list such as `r[1-2]n[098-101,105],login`.
-fn first_host(list: &str) -> String {
-    let mut name = String::new();
-    let (mut in_range, mut past_first) = (false, false);
-    for character in list.chars() {
-        match character {
-            '[' | ']' => (in_range, past_first) = (character == '[', false),
-            ',' if !in_range => break,
-            ',' | '-' if in_range => past_first = true,
-            _ if !past_first => name.push(character),
-            _ => {}
-        }
-    }
-    name
 }
 
 #[cfg(test)]

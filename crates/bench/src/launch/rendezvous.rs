@@ -14,7 +14,7 @@ use std::{
 };
 
 use busbw_host::{channel, network};
-use busbw_model::capture::results::FailureKind;
+use busbw_model::{capture::results::FailureKind, job::Interface};
 use hmac_sha256::{HMAC, Hash};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -159,23 +159,8 @@ fn publish(
 
 /// This host's addresses, the likeliest first: those of the interfaces that NCCL is told to use.
 fn own_addresses() -> Vec<IpAddr> {
-    let named = env::var("NCCL_SOCKET_IFNAME").unwrap_or_default();
-    let is_named = |interface: &str| {
-        let mut prefixes = named.trim_start_matches(['^', '=']).split(',');
-        prefixes.any(|prefix| interface.starts_with(prefix)) != named.starts_with('^')
-    };
-    let is_bridge =
-        |interface: &str| ["docker", "virbr", "br-", "cni", "veth"].iter().any(|it| interface.starts_with(it));
-    let is_routable = |address: &IpAddr| match address {
-        IpAddr::V4(address) => !address.is_loopback(),
-        IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
-    };
-    let all = network::addresses()
-        .into_iter()
-        .flat_map(|(name, addresses)| addresses.into_iter().map(move |it| (name.clone(), it)));
-    let usable = all.filter(|(_, address)| is_routable(address));
-    let ordered = usable.sorted_by_key(|(name, address)| (!is_named(name), is_bridge(name), address.is_ipv6()));
-    ordered.map(|(_, address)| address).collect()
+    let preferred = Interface::preferred(&network::addresses(), env::var("NCCL_SOCKET_IFNAME").ok().as_deref());
+    preferred.into_iter().map(|(address, _)| address).filter(|address| !address.is_loopback()).collect()
 }
 
 /// Accepts callers until every process has come or time is up.

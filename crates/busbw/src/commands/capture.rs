@@ -6,8 +6,8 @@ use anyhow::{anyhow, ensure};
 use busbw_model::capture::Capture;
 use busbw_ops::live::{self, LiveOptions};
 
-use super::bench::parse_duration;
 use crate::{
+    duration::parse_duration,
     output::{self, Status},
     save::Target,
     spinner::Spinner,

@@ -15,8 +15,9 @@ use busbw_report::{
 };
 use itertools::Itertools;
 
-use super::{bench::parse_duration, job::Job, plan::Usage};
+use super::{job::Job, plan::Usage};
 use crate::{
+    duration::parse_duration,
     input::Inputs,
     output::{self, Status, TextOrJson},
     save,

@@ -19,9 +19,10 @@ use busbw_ops::{
 };
 use busbw_report::watch as report;
 
-use super::{bench::parse_duration, capture::root, history::Store};
+use super::{capture::root, history::Store};
 use crate::{
     config::Config,
+    duration::parse_duration,
     output::{self, Status},
     save::Target,
 };

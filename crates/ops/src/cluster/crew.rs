@@ -18,7 +18,7 @@ use busbw_bench::{
 };
 use busbw_host::network;
 use busbw_model::{
-    HostName, Source, Variables,
+    HostName,
     capture::{Capture, Sample},
     job::Interface,
     machine::GpuVendor,
@@ -206,21 +206,15 @@ impl<'a> Crew<'a> {
     }
 }
 
-/// The address of the interface that NCCL would meet on: the one that it is told, else as in its src/misc/socket.cc.
+/// The address of the interface that NCCL would meet on.
 pub fn address(capture: &Capture) -> Result<IpAddr, String> {
     const CHOICE: &str = "NCCL_SOCKET_IFNAME";
     let process = capture.process.clone().unwrap_or_default();
-    let (mut variables, wanted) = (Variables::default(), process.variables.get(CHOICE));
-    wanted.iter().for_each(|value| variables.set(CHOICE, value, &Source::default()));
-    let is_routable = |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
-    let chosen = process.addresses.iter().filter(|(name, _)| variables.selects(CHOICE, name));
-    let all = chosen.flat_map(|(name, its)| its.iter().copied().filter(is_routable).map(move |it| (name, it)));
-    let best = all.min_by_key(|(name, it)| {
-        (!name.starts_with("ib"), Interface::is_local_name(name), *name != "lo", it.is_ipv6())
-    });
-    best.map(|(_, address)| address).ok_or_else(|| {
+    let wanted = process.variables.get(CHOICE).map(String::as_str);
+    let best = Interface::preferred(&process.addresses, wanted).into_iter().find(|&(_, is_chosen)| is_chosen);
+    best.map(|(address, _)| address).ok_or_else(|| {
         let has = process.addresses.keys().join(", ");
-        format!("no interface with an address matches {CHOICE}={}; it has {has}", wanted.map_or("", |it| it))
+        format!("no interface with an address matches {CHOICE}={}; it has {has}", wanted.unwrap_or_default())
     })
 }
 

@@ -17,7 +17,7 @@ const CELL: usize = 12;
 const LOW: f64 = 0.7;
 
 /// Whether the opposite direction, or every other GPU, copies at the same time; and that in words.
-const MANNERS: [(bool, bool, &str); 3] =
+pub(crate) const MANNERS: [(bool, bool, &str); 3] =
     [(false, false, "one way"), (true, false, "both ways"), (false, true, "all at once")];
 
 pub fn tables(results: &Results) -> String {

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Bandwidth,
-    capture::results::{LinkResult, Results, SoakTick, Sweep},
+    capture::results::{LinkRoute, Memory, Results, SoakTick, Sweep},
 };
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -21,7 +21,7 @@ use crate::{
 pub fn bench(results: &Results, report: DoctorReport<'_>) -> String {
     let more = html! {
         @if let Some(failure) = &results.failure { h2 { "The run ended early" } p.notice { (prose(&failure.message)) } }
-        @for remark in bench::throttling(results).iter().chain(&bench::narrowing(results)) { p { (prose(remark)) } }
+        @for remark in bench::throttling(results).iter().chain(&bench::narrowing(results)) { p.notice { (prose(remark)) } }
         h2 { "How it was run" }
         dl { @for (label, text) in bench::conditions(results) { dt { (label) } dd { (prose(&text)) } } }
         @if results.sweeps.len() > 1 { h2 { "Every sweep" } @for each in &results.sweeps { (sweep(each)) } }
@@ -45,34 +45,38 @@ fn sweep(sweep: &Sweep) -> Markup {
 }
 
 fn link_matrices(results: &Results) -> Markup {
-    let kind = |link: &LinkResult| (link.route.p2p, link.route.with_others, link.route.both_ways);
     let fastest = results.links.iter().map(|link| link.gbs).fold(Bandwidth(1e-9), Bandwidth::max);
-    let matrix = |(p2p, with_others, both_ways)| {
-        let copies = results.links.iter().filter(|link| kind(link) == (p2p, with_others, both_ways)).collect_vec();
-        let ends = copies.iter().flat_map(|link| [link.route.from, link.route.to]).sorted().dedup().collect_vec();
-        let names = ends.iter().map(|&end| links::name(results, end)).collect_vec();
-        let cell = |from: usize, to: usize| match copies
-            .iter()
-            .find(|link| (link.route.from, link.route.to) == (ends[from], ends[to]))
-        {
-            Some(link) if link.wrong > 0 => Cell { text: "wrong data".into(), heat: 0.0, is_low: true },
-            Some(link) => Cell { text: link.gbs.figure(), heat: link.gbs / fastest, is_low: links::is_low(link) },
-            None => Cell::default(),
-        };
-        let path = p2p.map_or("Host memory", |p2p| if p2p { "With P2P" } else { "Without P2P" });
-        let manner = if with_others {
-            "all at once"
-        } else if both_ways {
-            "both ways"
-        } else {
-            "one way"
-        };
-        figure(
-            heat_map(&names, &names, cell),
-            &format!("{path}, {manner}: GB/s from the row to the column. ! is far below the prediction."),
-        )
+    let cell = |route: LinkRoute| match results.links.iter().find(|link| link.route == route) {
+        Some(link) if link.wrong > 0 => Cell { text: "wrong data".into(), heat: 0.0, is_low: true },
+        Some(link) => Cell { text: link.gbs.figure(), heat: link.gbs / fastest, is_low: links::is_low(link) },
+        None => Cell::default(),
     };
-    html! { @for each in results.links.iter().map(kind).sorted().dedup() { (matrix(each)) } }
+    let ends = results.links.iter().flat_map(|link| [link.route.from, link.route.to]).sorted().dedup();
+    let (hosts, gpus): (Vec<_>, Vec<_>) = ends.partition(|end| matches!(end, Memory::Host(_)));
+    let names = gpus.iter().map(|&gpu| links::name(results, gpu)).collect_vec();
+    let matrix = |p2p: Option<bool>, both_ways, with_others| {
+        let route = |from, to| LinkRoute { from, to, p2p, both_ways, with_others };
+        if p2p.is_some() {
+            return heat_map(&names, &names, |row, column| cell(route(gpus[row], gpus[column])));
+        }
+        let rows = hosts.iter().flat_map(|host| [format!("from {host}"), format!("to {host}")]).collect_vec();
+        heat_map(&rows, &names, |row, column| {
+            let (host, gpu) = (hosts[row / 2], gpus[column]);
+            cell(if row % 2 == 0 { route(host, gpu) } else { route(gpu, host) })
+        })
+    };
+    let has_run =
+        |kind| results.links.iter().any(|it| (it.route.p2p, it.route.both_ways, it.route.with_others) == kind);
+    html! {
+        p.faint { "GB/s in each direction; between GPUs, from the row to the column. ! is far below the prediction." }
+        @for (p2p, path) in [(None, "Host memory"), (Some(true), "With P2P"), (Some(false), "Without P2P")] {
+            div.beside {
+                @for (both_ways, with_others, manner) in links::MANNERS.into_iter().filter(|it| has_run((p2p, it.0, it.1))) {
+                    (figure(matrix(p2p, both_ways, with_others), &format!("{path}, {manner}")))
+                }
+            }
+        }
+    }
 }
 
 fn soak(results: &Results) -> Markup {

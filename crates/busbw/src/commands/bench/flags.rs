@@ -1,6 +1,6 @@
 //! nccl-tests' flags and variables, and what they mean for a run.
 
-use std::{env, num::NonZeroU32, time::Duration};
+use std::{env, num::NonZeroU32};
 
 use anyhow::{Context, bail, ensure};
 use busbw_bench::{
@@ -251,15 +251,6 @@ fn one_or_all<T: std::str::FromStr>(text: &str) -> Result<OneOrAll<T>, T::Err> {
 
 fn parse_root(text: &str) -> Result<OneOrAll<u32>, String> {
     (!matches!(text, "all" | "-1")).then(|| number::<0, { u32::MAX }>(text)).transpose().map(OneOrAll)
-}
-
-/// Seconds, or a time with units such as `30m` or `1h30m`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let with_units = || Duration::try_from(text.parse::<jiff::Span>().ok()?.to_duration(days).ok()?).ok();
-    let time = text.parse().ok().map_or_else(with_units, |seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.filter(|time| *time <= LONGEST).ok_or_else(|| "give a time of at most a year, such as 90s, 30m or 2h".into())
 }
 
 #[cfg(test)]

@@ -19,9 +19,11 @@ use busbw_model::{
 use busbw_ops::bench::{self, BenchOptions, Deadlines, Role};
 use itertools::Itertools;
 
-pub use self::flags::parse_duration;
 use self::{flags::Flags, show::Show};
-use crate::output::{self, Status};
+use crate::{
+    duration::parse_duration,
+    output::{self, Status},
+};
 
 /// Large enough for any link to be at its plateau, and small enough for many checks a second.
 const SOAK_SIZE: Bytes = Bytes::mib(256);

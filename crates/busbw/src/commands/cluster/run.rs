@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
+use busbw_analysis::fleet::SMALLEST_JUDGED;
 use busbw_model::{Bytes, Variables, hostlist};
 use busbw_ops::cluster::{self, ClusterOptions, Host, Launcher, News};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -16,13 +17,10 @@ use itertools::Itertools;
 
 use super::report::Judging;
 use crate::{
-    commands::bench::parse_duration,
+    duration::parse_duration,
     input::read_small_text,
     output::{self, Status},
 };
-
-/// Smaller messages are not judged.
-const SMALLEST_SIZE: Bytes = Bytes::kib(256);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -106,7 +104,10 @@ impl Args {
     }
 
     fn options(&self) -> anyhow::Result<ClusterOptions> {
-        ensure!(self.size >= SMALLEST_SIZE, "messages that small measure latency; give a --size of at least 256K");
+        ensure!(
+            self.size >= SMALLEST_JUDGED,
+            "messages that small measure latency; give a --size of at least {SMALLEST_JUDGED}"
+        );
         ensure!(!self.timeout.is_zero(), "no node answers in no time; give a --timeout such as 60s");
         let allocation = env::var("SLURM_JOB_NODELIST").or_else(|_| env::var("SLURM_NODELIST")).ok();
         let usual = match (&allocation, &self.hostfile) {

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use super::{Filter, Store};
 use crate::{
-    commands::bench::parse_duration,
     config::FailOn,
+    duration::parse_duration,
     output::{self, ReportFormat, Status},
 };
 
