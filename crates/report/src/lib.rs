@@ -23,6 +23,8 @@ mod words;
 use busbw_analysis::{Scenario, doctor::Diagnosis, predict::Predictor};
 use busbw_model::{Bytes, Collective, Evidence};
 
+pub use words::exclusion;
+
 /// What the doctor has to say, in any format.
 #[derive(Clone, Copy)]
 pub struct DoctorReport<'a> {

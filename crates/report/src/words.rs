@@ -3,7 +3,7 @@
 use busbw_analysis::{
     Scenario,
     doctor::{Confidence, Cost, Diagnosis, Figures, Headline},
-    fleet::Level,
+    fleet::{Acceptance, Level},
     predict::{NcclChoices, NicPath, Prediction},
     topology::{self, Topology},
 };
@@ -259,7 +259,28 @@ pub fn meaning(label: Option<PathLabel>) -> &'static str {
     }
 }
 
-/// Hosts in Slurm's short form.
+/// Hosts in Slurm's short form, with spaces at which a line can break.
 pub fn host_list<'a>(hosts: impl IntoIterator<Item = &'a HostName>) -> String {
-    hostlist::compress(hosts.into_iter().map(HostName::as_str))
+    let list = hostlist::compress(hosts.into_iter().map(HostName::as_str));
+    let mut is_in_range = false;
+    let ends_name = |c| {
+        is_in_range = c == '[' || is_in_range && c != ']';
+        c == ',' && !is_in_range
+    };
+    list.split(ends_name).join(", ")
+}
+
+/// The nodes to keep out of jobs, as `sbatch --exclude` takes them.
+pub fn exclusion(report: &Acceptance) -> String {
+    crate::terminal::printable(&hostlist::compress(report.exclude.iter().map(HostName::as_str)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_hosts_can_break_between_names_and_not_within_a_range() {
+        assert_eq!(host_list(&["a1", "a3", "login", "b1", "b2"].map(HostName::new)).matches(", ").count(), 2);
+    }
 }

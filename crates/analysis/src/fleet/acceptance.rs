@@ -92,7 +92,7 @@ pub fn accept(evidence: &Evidence, policy: &Policy) -> Acceptance {
     checklist.add_suspects(&suspects);
     checklist.add_levels(&levels);
     checklist.add_diagnosis(&diagnosis, &described);
-    checklist.add_networks(&nodes.hosts, &networks);
+    checklist.add_networks(&nodes.hosts, &diagnosis, &networks);
     add_doctors_suspects(&mut suspects, &findings, &checklist);
 
     let ruled_out: HashSet<_> = suspects.iter().filter(|it| it.rules_out_node()).flat_map(|it| &it.hosts).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use busbw_model::{HostName, Machine};
+use busbw_model::{HostName, Machine, job::Network};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -146,17 +146,15 @@ impl<'a> Checklist<'a> {
         }
     }
 
-    /// `hosts` are as the doctor saw them. It judges whole nodes, and knows where GPUDirect cannot be had.
-    pub fn add_networks(&mut self, hosts: &[Machine], networks: &Networks<'_>) {
-        for host in hosts {
+    /// `hosts` are as the doctor saw them. It judges whole nodes, and only notes where GPUDirect cannot be had.
+    pub fn add_networks(&mut self, hosts: &[Machine], diagnosis: &Diagnosis, networks: &Networks<'_>) {
+        let on_rdma = hosts.iter().filter(|host| host.nccl.network.get() != Some(&Network::Socket));
+        for host in on_rdma.filter(|host| host.nccl.gpu_direct.is_known()) {
             let node = host.name.as_ref().and_then(|name| self.nodes.get(name.as_str()).copied());
-            if let Some(is_direct) = host.nccl.gpu_direct.value() {
-                let is_fine = node.is_none_or(|node| !self.by_node[node].contains_key(&Item::Rdma));
-                let remark =
-                    (is_fine && !is_direct).then(|| "without GPUDirect where the hardware rules it out".into());
-                self.mark(Item::Rdma, Status::Pass, node, remark);
-            }
+            self.mark(Item::Rdma, Status::Pass, node, None);
         }
+        let excuse = diagnosis.findings.iter().find(|it| it.rule == "gdr-off" && it.severity == Severity::Note);
+        self.tallies.extend(excuse.map(|note| (Item::Rdma, note.message.clone())));
         for (&Seat { node, gpus }, way) in &networks.laggards {
             let remark = format!("{way} on {}/GPU{}", self.name(node), gpus.iter().join(","));
             self.mark(Item::Rdma, Status::Fail, [node], Some(remark));
@@ -214,7 +212,10 @@ impl<'a> Checklist<'a> {
             let (item, nodes) = (item_of(finding.rule), self.nodes_of(finding));
             let names = nodes.iter().map(|&node| self.survey.names[node].to_string()).collect_vec();
             self.mark(item, status, nodes, None);
-            let remarks = if item == Item::Alike { names } else { vec![finding.rule.to_owned()] };
+            let remarks = match item {
+                Item::Alike | Item::Rdma | Item::Ports if !names.is_empty() => names,
+                _ => vec![finding.rule.to_owned()],
+            };
             remarks.into_iter().for_each(|remark| self.mark(item, status, [], Some(remark)));
         }
     }

@@ -22,6 +22,8 @@ const NEAR_USUAL: f64 = 0.7;
 /// The healthy runs of one kind. Peers cannot show that all of them are slow; the prediction can.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Level {
+    /// The GPUs' model, as the runs name it.
+    pub gpu: Option<String>,
     pub collective: Option<Collective>,
     pub nodes: usize,
     pub gpus_per_node: usize,
@@ -56,6 +58,7 @@ pub fn levels<'a>(evidence: &Evidence, survey: &Survey<'a>, blame: &Blame) -> Ve
         let &(typical, typical_gbs) = sound.get(sound.len() / 2).copied().or(rates.last())?;
         let (run, seats) = (survey.runs[typical], &trials[typical].seats);
         let mut level = Level {
+            gpu: run.ranks[0].gpu_name.clone(),
             collective: run.collective,
             nodes: seats.len(),
             gpus_per_node: seats[0].gpus.count(),
@@ -71,10 +74,14 @@ pub fn levels<'a>(evidence: &Evidence, survey: &Survey<'a>, blame: &Blame) -> Ve
         level.judge(evidence, run);
         Some((level, run))
     };
-    let levels = commonest.filter_map(level).sorted_by_key(|(it, _)| (it.nodes, it.gpus_per_node, it.collective));
+    let levels = commonest
+        .filter_map(level)
+        .sorted_by_key(|(it, _)| (it.gpu.clone(), it.nodes, it.gpus_per_node, it.collective));
     let mut levels = levels.collect_vec();
     // One collective that passes shows that the guess about the hardware was right.
-    for alike in levels.chunk_by_mut(|(a, _), (b, _)| (a.nodes, a.gpus_per_node) == (b.nodes, b.gpus_per_node)) {
+    for alike in
+        levels.chunk_by_mut(|(a, _), (b, _)| (&a.gpu, a.nodes, a.gpus_per_node) == (&b.gpu, b.nodes, b.gpus_per_node))
+    {
         if alike.iter().any(|(level, _)| level.status == Status::Pass) {
             alike.iter_mut().for_each(|(level, _)| level.doubt = None);
         }

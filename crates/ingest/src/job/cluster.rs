@@ -35,7 +35,9 @@ impl Layout {
     /// `SwitchName=s0 Nodes=n[01-16]`, also as `scontrol show topology` prints it. Slurm ignores the keys' case.
     fn switch(&mut self, text: &str, line: &Line<'_>) -> Option<()> {
         let fields = || text.split_ascii_whitespace().filter_map(|field| field.split_once('='));
-        let value = |wanted: &str| fields().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| value);
+        let value = |wanted: &str| {
+            fields().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim_matches('"'))
+        };
         text.get(.."SwitchName=".len()).filter(|key| key.eq_ignore_ascii_case("SwitchName="))?;
         if self.name_count > 4 * limits::HOSTS {
             return self.problem("the switches list more hosts than any cluster has", line);
@@ -105,11 +107,12 @@ mod tests {
     fn switches_get_their_hosts_and_a_bad_list_is_named() {
         let evidence = read_text(
             "conf",
-            "SwitchName=s0 Nodes=n[1-2] # rack\nswitchname=top Switches=s[0-1]\nSwitchName=s1 Nodes=n[3-",
+            "SwitchName=s0 Nodes=\"n[1-2]\" # rack\nswitchname=top Switches=s[0-1]\nSwitchName=s1 Nodes=n[3-",
         );
         let sizes: Vec<_> =
             evidence.fabric.switches.iter().map(|switch| (switch.hosts.len(), switch.switches.len())).collect();
         assert_eq!(sizes, [(2, 0), (0, 2)]);
+        assert_eq!(evidence.fabric.switches[0].hosts[0].as_str(), "n1");
         assert!(evidence.problems[0].message.starts_with("line 3: \"n[3-\" is not a host list"));
     }
 

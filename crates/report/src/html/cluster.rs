@@ -33,7 +33,7 @@ pub fn cluster(report: &Acceptance) -> String {
         (cards([("pass", Status::Pass), ("warn", Status::Warn), ("fail", Status::Fail)].map(|(label, status)| {
             (label, Some(with(status).to_string()), "nodes", format!("of {}", report.nodes.len()))
         })))
-        @if !report.exclude.is_empty() { p { "For Slurm: " code { "--exclude=" (shell_word(&host_list(&report.exclude))) } } }
+        @if !report.exclude.is_empty() { p { "For Slurm: " code { "--exclude=" (shell_word(&words::exclusion(report))) } } }
         h2 { "Checklist" }
         table.rows.stacked { @for check in &report.checklist { tr { td { (mark(check.status)) } td { (check.title) } td.faint { (prose(&check.detail)) } } } }
         @if !report.levels.is_empty() { h2 { "Bus bandwidth, GB/s" } (levels(&report.levels)) }
@@ -83,7 +83,10 @@ fn levels(levels: &[Level]) -> Markup {
         words::level(level).into_iter().chain([low.to_owned()]).collect()
     };
     html! {
-        (figures_table(&["collective", "nodes x GPUs", "size", "runs", "typical", "slowest", "predicted", "floor", ""], levels.iter().take(MOST_LISTED).map(row)))
+        @for alike in levels[..levels.len().min(MOST_LISTED)].chunk_by(|a, b| a.gpu == b.gpu) {
+            @if let Some(gpu) = &alike[0].gpu { p.faint { (printable(gpu)) } }
+            (figures_table(&["collective", "nodes x GPUs", "size", "runs", "typical", "slowest", "predicted", "floor", ""], alike.iter().map(row)))
+        }
         @if let Some(doubt) = levels.iter().find_map(|level| level.doubt.as_ref()) {
             p.faint { "The prediction rests on hardware that the input does not show. Add " (prose(doubt)) ", or give " code { "--expect" } "." }
         }

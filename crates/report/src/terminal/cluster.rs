@@ -84,7 +84,11 @@ fn levels(page: &mut Page, levels: &[Level], most: usize) {
                 .replacen("  ", "", 1),
         )]);
     }
+    let (is_mixed, mut last_gpu) = (!levels.iter().map(|level| &level.gpu).all_equal(), None);
     page.some_of(levels, most, |page, level| {
+        if is_mixed && last_gpu.replace(level.gpu.clone()).as_ref() != Some(&level.gpu) {
+            page.line(&[(STRONG, level.gpu.as_deref().unwrap_or("unnamed GPUs"))]);
+        }
         let text = row(words::level(level).each_ref().map(String::as_str));
         page.line(&[(PLAIN, &text), (BAD, if level.status == Status::Fail { " low" } else { "" })]);
     });
@@ -180,9 +184,6 @@ fn conclusion(page: &mut Page, report: &Acceptance, most: usize) {
         }
     }
     if !report.exclude.is_empty() {
-        page.line(&[
-            (PLAIN, "For Slurm: "),
-            (STRONG, &format!("--exclude={}", shell_word(&host_list(&report.exclude)))),
-        ]);
+        page.line(&[(PLAIN, "For Slurm: "), (STRONG, &format!("--exclude={}", shell_word(&words::exclusion(report))))]);
     }
 }

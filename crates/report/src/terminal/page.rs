@@ -126,6 +126,6 @@ mod tests {
         page.command((style::PLAIN, ""), 2, &command);
         let text = page.finish();
         assert!(text.lines().count() == 2 && text.lines().all(|line| line.len() <= WIDTH), "{text}");
-        assert_eq!(shlex::split(&text), shlex::split(&command));
+        assert_eq!(shlex::split(&text.replace("\\\n", "")), shlex::split(&command));
     }
 }

@@ -5,7 +5,7 @@ use busbw_model::{Evidence, Machine, NcclEvent, Source, Variables, job::Network,
 use super::ports::rdma_ports;
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule, Severity},
-    rules::situation::{NEEDS_LOG, Span, has_failed, span, with_unnamed},
+    rules::situation::{NEEDS_LOG, Span, has_failed, has_results, span, with_unnamed},
 };
 
 pub static RULE: Rule = Rule {
@@ -46,9 +46,17 @@ fn on_sockets(evidence: &Evidence, host: &Machine, span: Span, has_failed: bool)
         || variables.is_on("NCCL_IB_DISABLE")
         || host.nccl.events.has(NcclEvent::FabricPluginFailed);
     let message = "traffic between nodes runs over TCP, although there is RDMA hardware";
+    // Within one job that is a mismatch, which gives no result. With results, these are logs of several jobs.
+    let mut networks = evidence.hosts.iter().filter_map(|other| other.nccl.network.with_source());
+    let on_rdma = networks.find(|(network, _)| **network != Network::Socket).filter(|_| has_results(evidence));
     let finding = match (hardware, span) {
         (Some(_), Span::Nodes) => Finding::error(message),
         (Some(_), _) => Finding::warning(message).confidence(Confidence::Likely),
+        (None, Span::Nodes) if on_rdma.is_some() => {
+            Finding::warning("traffic between nodes runs over TCP, although other nodes use RDMA")
+                .confidence(Confidence::Likely)
+                .evidence(on_rdma.map(|(_, line)| line))
+        }
         (None, Span::Nodes) => {
             let severity = if expects_rdma && !has_failed { Severity::Warning } else { Severity::Note };
             Finding::new(severity, "traffic between nodes runs over TCP")

@@ -7,7 +7,7 @@ use busbw_analysis::{
     doctor::{Policy, Verdict},
     fleet,
 };
-use busbw_model::{Evidence, HostName, hostlist};
+use busbw_model::Evidence;
 use busbw_report::{html, json, terminal};
 
 use crate::{
@@ -84,9 +84,7 @@ impl Judging {
             Format::Text => terminal::cluster(&report, self.verbose),
             Format::Html => html::cluster(&report),
             Format::Json => json::document(&report),
-            Format::Exclude => {
-                terminal::printable(&hostlist::compress(report.exclude.iter().map(HostName::as_str))) + "\n"
-            }
+            Format::Exclude => busbw_report::exclusion(&report) + "\n",
         })?;
         Ok(match report.verdict {
             _ if report.has_failed() => Status::Fault,

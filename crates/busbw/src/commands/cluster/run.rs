@@ -141,7 +141,7 @@ impl Args {
                 let text =
                     read_small_text(path).with_context(|| format!("cannot read {}; check the path", path.display()))?;
                 // Open MPI writes `n1 slots=8`, and MPICH `n1:8`.
-                let names = text.lines().filter_map(|line| line.trim().split(['#', ':', ' ', '\t']).next());
+                let names = text.split(['\n', '\r']).filter_map(|line| line.trim().split(['#', ':', ' ', '\t']).next());
                 names.dedup().join(",")
             }
             None => self.hosts.clone().or(allocation).unwrap_or_default(),
