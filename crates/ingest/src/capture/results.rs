@@ -4,7 +4,7 @@ use busbw_model::{
     Conflicts, Evidence, Fact, Machine, Measurement, Source,
     capture::results::{Failure, FailureKind, LinkResult, LinkRoute, Member, Memory, Point, Results, Sweep},
     job::{NetworkUse, Rank},
-    machine::{DeviceRef, Gpu, LinkEnd, LinkFailure, LinkTest},
+    machine::{DeviceRef, Gpu, HostEvent, LinkEnd, LinkFailure, LinkTest, Throttle, Xid},
     measurement::Row,
 };
 use itertools::Itertools;
@@ -17,12 +17,13 @@ pub(super) fn read(results: &Results, evidence: &mut Evidence) {
     evidence.hosts[0].name = evidence.hosts[0].name.take().or(home.cloned());
     for member in &environment.ranks {
         let source = rank(member).source;
-        let gpu =
+        let mut gpu =
             Gpu { bus_id: Some(member.bus_id), name: Fact::new(member.gpu.clone(), &source), source, ..Gpu::default() };
         if Some(&member.host) == home {
             evidence.hosts[0].gpus.add(gpu, &mut Conflicts::default());
         } else {
             let mut host = Machine::named(Some(member.host.clone()));
+            read_vitals(results, member, &mut gpu, &mut host);
             host.gpus.push(gpu);
             evidence.hosts.push(host);
         }
@@ -47,6 +48,22 @@ pub(super) fn read(results: &Results, evidence: &mut Evidence) {
     // Ranks that never met have run nothing, so their stall says nothing of the GPUs.
     if let Some(failure) = results.failure.as_ref().filter(|_| home_rank.is_some()) {
         read_failure(failure, evidence);
+    }
+}
+
+/// Only rank 0's host is captured. Of the others, the doctor gets what their readings showed.
+fn read_vitals(results: &Results, Member { host: name, bus_id, .. }: &Member, gpu: &mut Gpu, host: &mut Machine) {
+    if let Some(names) = results.throttled_elsewhere.get(name).and_then(|gpus| gpus.get(bus_id)) {
+        // Of reasons that share a name, the milder comes first.
+        let reasons = Throttle::in_mask(u64::MAX).into_iter().unique_by(|reason| reason.name());
+        let reasons = reasons.filter(|reason| names.contains(reason.name())).collect();
+        let seen = source(&format!("{bus_id} on {name} was throttled by {}", names.iter().join(", ")));
+        gpu.state.throttled_by = Fact::new(reasons, &seen);
+    }
+    let readings = results.soak.iter().flat_map(|tick| &tick.gpus).filter(|it| !it.xids.is_empty());
+    for &code in readings.filter(|it| it.host.as_ref() == Some(name) && it.bus_id == *bus_id).flat_map(|it| &it.xids) {
+        let xid = Xid { device: *bus_id, code: code as u32, fatal: None, link: None };
+        host.events.record(HostEvent::Xid(xid), &source(&format!("{bus_id} on {name}: Xid {code}")));
     }
 }
 

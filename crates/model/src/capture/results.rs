@@ -40,6 +40,8 @@ pub struct Results {
     pub soak: Vec<SoakTick>,
     /// Why each GPU's clocks were held down during the run, if they were.
     pub throttled: BTreeMap<BusId, BTreeSet<String>>,
+    /// The same for the hosts other than rank 0's.
+    pub throttled_elsewhere: BTreeMap<HostName, BTreeMap<BusId, BTreeSet<String>>>,
     pub failure: Option<Failure>,
     /// NCCL's own account of the smoke test on rank 0's process.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -180,13 +182,14 @@ pub struct SoakTick {
     pub seconds: f64,
     pub busbw_gbs: Bandwidth,
     pub wrong: u64,
-    /// The GPUs of rank 0's host.
     pub gpus: Vec<Vitals>,
 }
 
 /// A GPU's condition at one moment. Counts run from the start of the test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Vitals {
+    /// `None` on rank 0's host.
+    pub host: Option<HostName>,
     pub bus_id: BusId,
     pub celsius: Option<i32>,
     pub speed: Option<PcieGen>,

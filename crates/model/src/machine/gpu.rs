@@ -170,6 +170,11 @@ impl Throttle {
         }
     }
 
+    /// Whether reasons, given by their names, hold one that is not normal under load.
+    pub fn any_abnormal<'a>(names: impl IntoIterator<Item = &'a String>) -> bool {
+        names.into_iter().any(|name| name != Self::PowerCap.name())
+    }
+
     /// The reasons in NVML's bit mask of clock events.
     pub fn in_mask(mask: u64) -> Vec<Self> {
         let bits = [

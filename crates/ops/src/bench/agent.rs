@@ -21,10 +21,15 @@ use busbw_bench::{
     worker::WORKER,
 };
 use busbw_host::{
+    capture::Recording,
     channel,
     child::{Child, worker_command},
 };
-use busbw_model::{BusId, Machine, capture::results::FailureKind};
+use busbw_model::{
+    BusId, Machine,
+    capture::results::{FailureKind, Vitals},
+    machine::Throttle,
+};
 use serde::{Deserialize, Serialize};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
@@ -32,7 +37,7 @@ use signal_hook::{
 };
 use tempfile::NamedTempFile;
 
-use super::{BenchOptions, addresses, user_of};
+use super::{BenchOptions, addresses, monitor::Monitor, user_of, vitals::Gauge};
 
 /// How much of NCCL's log is kept. Its start says what was found and chosen.
 const LOG_BYTES: u64 = 1 << 20;
@@ -61,6 +66,8 @@ pub(super) enum Downward {
     Stop {
         done: bool,
     },
+    /// Read the host now, while these GPUs are under load.
+    Sample(Vec<BusId>),
     StillHere,
     Exit(u8),
 }
@@ -68,9 +75,22 @@ pub(super) enum Downward {
 /// From an agent to the hub. Messages of an earlier stage can still be on their way.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Upward {
-    Report { stage: u32, report: Report },
-    WorkerEnded { stage: u32, how: String },
-    Stopped { log: Option<String> },
+    Report {
+        stage: u32,
+        report: Report,
+    },
+    WorkerEnded {
+        stage: u32,
+        how: String,
+    },
+    Stopped {
+        log: Option<String>,
+    },
+    /// A reading of a host other than the hub's.
+    Vitals {
+        gpus: Vec<Vitals>,
+        is_loaded: bool,
+    },
     Interrupted,
 }
 
@@ -129,7 +149,7 @@ impl Agent {
     }
 
     /// Serves a hub in another process until it gives an exit status, or is silent for `patience`.
-    pub fn serve_remote(self, connection: Connection, patience: Duration) -> Outcome<u8> {
+    pub fn serve_remote(self, connection: Connection, recording: Recording, patience: Duration) -> Outcome<u8> {
         let lost = || failure(FailureKind::Crash, "rank 0 is gone or silent; its own output says why");
         let socket = Mutex::new(connection.get_ref().try_clone().map_err(|_| lost())?);
         let uplink: Uplink = Arc::new(move |message| {
@@ -137,8 +157,19 @@ impl Agent {
             drop(channel::send(&*socket.lock().unwrap_or_else(PoisonError::into_inner), &message));
         });
         let (sender, inbox) = mpsc::channel();
-        let cues = sender.clone();
-        channel::forward(connection, move |message| drop(cues.send(message.map_or(Cue::HubLost, Cue::Hub))));
+        let (cues, readings, mut recording, mut monitor) = (sender.clone(), uplink.clone(), Some(recording), None);
+        channel::forward(connection, move |message| {
+            match (&message, &monitor) {
+                // One process reads each host, since every reading costs the driver time.
+                (Some(Downward::Start { seat, .. }), None) => {
+                    monitor =
+                        recording.take().filter(|_| seat.on_host == 0).map(|it| report_host(it, readings.clone()));
+                }
+                (Some(Downward::Sample(loaded)), Some(monitor)) => Monitor::ask(monitor, loaded.clone()),
+                _ => {}
+            }
+            drop(cues.send(message.map_or(Cue::HubLost, Cue::Hub)));
+        });
         self.serve(&sender, &inbox, &uplink, patience).ok_or_else(lost)
     }
 
@@ -162,7 +193,7 @@ impl Agent {
                 Cue::Hub(Downward::Stop { done }) => {
                     uplink(Upward::Stopped { log: worker.take().and_then(|worker| worker.stop(done)) });
                 }
-                Cue::Hub(Downward::StillHere) => {}
+                Cue::Hub(Downward::StillHere | Downward::Sample(_)) => {}
                 Cue::Hub(Downward::Exit(status)) => return Some(status),
                 Cue::HubLost => return None,
                 Cue::WorkerEnded { stage } => {
@@ -205,6 +236,17 @@ impl Agent {
         })))?;
         Ok(Worker { stage: number, child, log, is_first: seat.process == 0 })
     }
+}
+
+/// Sends the readings that the hub asked for, and of the others those that show trouble.
+fn report_host(recording: Recording, uplink: Uplink) -> Monitor {
+    let (capture, mut gauge) = (recording.capture().clone(), Gauge::default());
+    Monitor::start(recording, move |sample| {
+        let (gpus, is_loaded) = (gauge.read(&capture, &sample), !sample.loaded.is_empty());
+        if is_loaded || gpus.iter().any(|gpu| Throttle::any_abnormal(&gpu.throttled) || !gpu.xids.is_empty()) {
+            uplink(Upward::Vitals { gpus, is_loaded });
+        }
+    })
 }
 
 impl Worker {

@@ -1,16 +1,13 @@
 //! Turns the workers' events and the host's samples into results.
 
-use std::collections::{BTreeMap, VecDeque};
-
 use busbw_analysis::routes;
 use busbw_bench::{
     Outcome,
     plan::Task,
     protocol::{Assembly, Event},
 };
-use busbw_ingest::capture::machine;
 use busbw_model::{
-    BusId, Bytes, Collective, Machine,
+    Bytes, Collective, HostName, Machine,
     capture::{
         Capture, Sample,
         results::{Curve, Environment, Failure, FailureKind, PairTrial, Point, Results, SoakTick, Sweep, Vitals},
@@ -22,9 +19,11 @@ use itertools::Itertools;
 use super::{
     agent::Stage,
     expectation::{self, Expectation},
-    hub::Listener,
-    machine_of, monitor,
+    hub::{Listener, MOST_SAMPLED_HOSTS},
+    machine_of,
     stall::name_ranks,
+    ticks::Ticks,
+    vitals::Gauge,
 };
 
 /// A capture keeps the samples in which something changed, up to this many, and the last.
@@ -61,11 +60,8 @@ pub(super) struct Collector<'a> {
     /// The smoke test's sweeps, which tell what NCCL chose but are no measurements.
     smoke: Vec<Sweep>,
     is_smoke: bool,
-    /// Soak ticks that wait for their samples.
-    ticks: VecDeque<SoakTick>,
-    /// Xids that no tick has shown yet.
-    xids: Vec<(BusId, u64)>,
-    first_retrains: BTreeMap<BusId, u64>,
+    gauge: Gauge,
+    ticks: Ticks,
     /// The times of the samples that stay.
     notable: Vec<f64>,
     expectation: Expectation,
@@ -90,9 +86,8 @@ impl<'a> Collector<'a> {
             progress,
             smoke: Vec::new(),
             is_smoke: false,
-            ticks: VecDeque::new(),
-            xids: Vec::new(),
-            first_retrains: BTreeMap::new(),
+            gauge: Gauge::default(),
+            ticks: Ticks::default(),
             notable: Vec::new(),
             expectation: Expectation::default(),
         }
@@ -133,8 +128,8 @@ impl<'a> Collector<'a> {
             (self.capture.kernel_log, self.capture.unseen) = (last.kernel_log, last.unseen);
             last.samples.into_iter().for_each(|sample| self.sample(sample));
         }
-        while let Some(tick) = self.ticks.pop_front() {
-            self.add_tick(tick, Vec::new());
+        while let Some(tick) = self.ticks.next_as_it_is() {
+            self.add_tick(tick);
         }
         Capture { results: Some(self.results), ..self.capture }
     }
@@ -149,6 +144,8 @@ impl<'a> Collector<'a> {
             let gpu = self.machine.gpus.find(&DeviceRef::Address(member.bus_id));
             member.index = gpu.map(|gpu| routes::gpu_number(&self.machine, gpu));
         }
+        let others = members.iter().map(|member| member.host.clone()).unique().skip(1).map(Some);
+        self.ticks = Ticks::from_hosts([None].into_iter().chain(others).take(MOST_SAMPLED_HOSTS));
         let environment = &mut self.results.environment;
         environment.ranks = members;
         (environment.library, environment.library_version) = library.unzip();
@@ -195,26 +192,30 @@ impl<'a> Collector<'a> {
         self.tell(news);
     }
 
-    fn add_tick(&mut self, tick: SoakTick, mut gpus: Vec<Vitals>) {
-        for gpu in &mut gpus {
-            gpu.xids = self.xids.extract_if(.., |(bus_id, _)| *bus_id == gpu.bus_id).map(|(_, code)| code).collect();
-        }
-        self.results.soak.push(SoakTick { gpus, ..tick });
+    fn add_tick(&mut self, tick: SoakTick) {
+        self.results.soak.push(tick);
         self.tell(News::Tick);
     }
 
-    /// The condition of this host's ranks in a sample.
-    fn vitals(&mut self, sample: &Sample) -> Vec<Vitals> {
-        let machine = machine(&self.capture, std::slice::from_ref(sample));
-        let ranks = &self.results.environment.ranks;
-        let here = ranks.iter().filter(|member| member.host == ranks[0].host).map(|member| member.bus_id).unique();
-        let mut gpus: Vec<_> = here.filter_map(|bus_id| monitor::vitals(&machine, bus_id)).collect();
-        // Waking a link counts as a retraining, so those are counted from the first reading under load.
-        for gpu in gpus.iter_mut().filter(|_| !sample.loaded.is_empty()) {
-            gpu.retrains =
-                gpu.retrains.map(|now| now.saturating_sub(*self.first_retrains.entry(gpu.bus_id).or_insert(now)));
+    /// Takes in what a host read of the GPUs that are in the job, and returns whether any of it is new.
+    fn note(&mut self, host: Option<HostName>, mut gpus: Vec<Vitals>, is_loaded: bool) -> bool {
+        let Results { environment: Environment { ranks, .. }, throttled, throttled_elsewhere, .. } = &mut self.results;
+        let name = host.as_ref().or(ranks.first().map(|member| &member.host));
+        gpus.retain(|gpu| ranks.iter().any(|member| Some(&member.host) == name && member.bus_id == gpu.bus_id));
+        let mut is_news = false;
+        for gpu in &mut gpus {
+            gpu.host.clone_from(&host);
+            is_news |= !gpu.xids.is_empty();
+            for reason in &gpu.throttled {
+                let by_gpu = host.clone().map_or(&mut *throttled, |host| throttled_elsewhere.entry(host).or_default());
+                is_news |= by_gpu.entry(gpu.bus_id).or_default().insert(reason.clone());
+            }
         }
-        gpus
+        self.ticks.note(&host, gpus, is_loaded);
+        while let Some(tick) = self.ticks.next_whole() {
+            self.add_tick(tick);
+        }
+        is_news
     }
 
     /// Keeps the samples that brought news, the last under load and the last of all.
@@ -249,7 +250,7 @@ impl Listener for Collector<'_> {
                 self.results.links.push(result);
                 self.tell(News::Link);
             }
-            Event::Soak(tick) => self.ticks.push_back(tick),
+            Event::Soak(tick) => self.ticks.add(tick),
             Event::Loaded(_) => {}
             event if self.is_smoke => self.smoke_event(event),
             event => self.sweep_event(event),
@@ -261,20 +262,13 @@ impl Listener for Collector<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        let gpus = self.vitals(&sample);
-        let mut is_news = false;
-        for gpu in &gpus {
-            self.xids.extend(gpu.xids.iter().map(|&code| (gpu.bus_id, code)));
-            is_news |= !gpu.xids.is_empty();
-            for reason in &gpu.throttled {
-                is_news |= self.results.throttled.entry(gpu.bus_id).or_default().insert(reason.clone());
-            }
-        }
-        let is_loaded = !sample.loaded.is_empty();
+        let gpus = self.gauge.read(&self.capture, &sample);
+        let is_news = self.note(None, gpus, !sample.loaded.is_empty());
         self.keep(sample, is_news);
-        if is_loaded && let Some(tick) = self.ticks.pop_front() {
-            self.add_tick(tick, gpus);
-        }
+    }
+
+    fn vitals(&mut self, host: HostName, gpus: Vec<Vitals>, is_loaded: bool) {
+        self.note(Some(host), gpus, is_loaded);
     }
 
     fn log(&mut self, log: String) {

@@ -19,12 +19,13 @@ use busbw_bench::{
 };
 use busbw_host::{channel, network};
 use busbw_model::{
-    BusId,
+    BusId, HostName,
     capture::{
         Sample,
-        results::{Failure, FailureKind},
+        results::{Failure, FailureKind, Vitals},
     },
 };
+use itertools::Itertools;
 
 use super::{
     Deadlines,
@@ -40,6 +41,9 @@ const STOP_TIME: Duration = Duration::from_secs(10);
 const AFTERMATH: Duration = Duration::from_millis(300);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
+/// A soak test's results hold the condition of every GPU at every tick, for this many hosts.
+pub(super) const MOST_SAMPLED_HOSTS: usize = 64;
+
 /// What wakes the hub.
 pub(super) enum Input {
     /// A message from the process at this index, or the end of its connection.
@@ -53,6 +57,7 @@ pub(super) trait Listener {
     fn event(&mut self, _event: Event) {}
     fn phase(&mut self, _name: &str) {}
     fn sample(&mut self, _sample: Sample) {}
+    fn vitals(&mut self, _host: HostName, _gpus: Vec<Vitals>, _is_loaded: bool) {}
     fn log(&mut self, _log: String) {}
 }
 
@@ -73,8 +78,8 @@ struct Run<'a> {
     processes: Vec<Process>,
     parties: usize,
     arrived: Vec<Contribution>,
-    /// The job's GPUs on this host.
-    gpus_here: Vec<BusId>,
+    /// The first process of each host that is sampled, with the job's GPUs there.
+    sampled: Vec<(usize, Vec<BusId>)>,
     listener: &'a mut dyn Listener,
     monitor: Option<&'a Monitor>,
 }
@@ -115,7 +120,7 @@ impl Hub {
         let processes = (0..).zip(hosts).map(|(number, host)| Process::new(number, host)).collect();
         let parties = hosts.len() * threads as usize;
         let mut run =
-            Run { hub: self, processes, parties, arrived: Vec::new(), gpus_here: Vec::new(), listener, monitor };
+            Run { hub: self, processes, parties, arrived: Vec::new(), sampled: Vec::new(), listener, monitor };
         let outcome = run.watch();
         let stopped = run.stop(outcome.is_ok());
         outcome.and(stopped)
@@ -175,6 +180,8 @@ impl Run<'_> {
                     }
                     self.listener.sample(sample);
                 }
+                // Readings go on during a stall, so they are no progress.
+                Some(Input::From(index, message @ Some(Upward::Vitals { .. }))) => self.take(index, message)?,
                 Some(Input::From(index, message)) => {
                     let changes_phase = matches!(message, Some(Upward::Report { report: Report::Phase(_), .. }));
                     self.take(index, message).map_err(|failure| self.first_cause(failure))?;
@@ -201,6 +208,9 @@ impl Run<'_> {
             Some(Upward::Report { stage, report }) if stage == current => return self.take_report(index, report),
             Some(Upward::WorkerEnded { stage, how }) if stage == current && !process.is_done => {
                 return Err(process.blame(failure(FailureKind::Crash, format!("the process ended ({how})"))));
+            }
+            Some(Upward::Vitals { gpus, is_loaded }) => {
+                self.listener.vitals(HostName::new(&self.hub.hosts[index]), gpus, is_loaded);
             }
             Some(Upward::Interrupted) => return Err(process.blame(failure(FailureKind::Interrupted, "interrupted"))),
             None => {
@@ -245,15 +255,21 @@ impl Run<'_> {
     fn take_event(&mut self, event: Event) {
         match (&event, self.monitor) {
             (Event::Assembled(assembly), _) => {
-                let here = assembly.members.iter().filter(|member| member.host == assembly.members[0].host);
-                self.gpus_here = here.map(|member| member.bus_id).collect();
                 let each = (assembly.members.len() / self.processes.len()).max(1);
                 for (process, members) in self.processes.iter_mut().zip(assembly.members.chunks(each)) {
                     process.ranks = members.iter().map(|member| member.rank).collect();
                 }
+                let firsts = assembly.members.iter().step_by(each).map(|member| &member.host).enumerate();
+                let gpus_on = |host| assembly.members.iter().filter(|it| it.host == host).map(|it| it.bus_id).collect();
+                let firsts = firsts.unique_by(|&(_, host)| host).take(MOST_SAMPLED_HOSTS);
+                self.sampled = firsts.map(|(index, host)| (index, gpus_on(host.clone()))).collect();
             }
             (Event::Loaded(gpus), Some(monitor)) => monitor.ask(gpus.clone()),
-            (Event::Soak(_), Some(monitor)) => monitor.ask(self.gpus_here.clone()),
+            (Event::Soak(_), Some(monitor)) => {
+                for (index, gpus) in self.sampled.iter().cloned() {
+                    if index == 0 { monitor.ask(gpus) } else { self.hub.send(index, &Downward::Sample(gpus)) }
+                }
+            }
             _ => {}
         }
         self.listener.event(event);
@@ -303,6 +319,7 @@ impl Run<'_> {
                     log.into_iter().for_each(|log| self.listener.log(log));
                 }
                 Input::Sample(sample) => self.listener.sample(sample),
+                Input::From(index, message @ Some(Upward::Vitals { .. })) => drop(self.take(index, message)),
                 Input::From(index, message @ (None | Some(Upward::Interrupted))) => {
                     running.retain(|&other| other != index || message.is_some());
                     outcome = outcome.and(self.take(index, message));

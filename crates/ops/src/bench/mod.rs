@@ -10,6 +10,8 @@ mod hub;
 mod monitor;
 mod narrow;
 mod stall;
+mod ticks;
+mod vitals;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -33,7 +35,7 @@ pub use self::collector::{News, Progress};
 use self::{
     agent::{Agent, Stage},
     collector::Collector,
-    hub::Hub,
+    hub::{Hub, Input},
 };
 
 /// What to measure, and where.
@@ -116,7 +118,7 @@ pub fn with_smoke_test(sweeps: Sweeps) -> Vec<Task> {
 pub enum Role {
     /// Process 0, or the only one: it runs the job and reports.
     Leader(Box<Leader>),
-    Follower(Follower),
+    Follower(Box<Follower>),
 }
 
 pub struct Leader {
@@ -131,6 +133,7 @@ pub struct Leader {
 pub struct Follower {
     agent: Agent,
     connection: Connection,
+    recording: Recording,
     patience: Duration,
 }
 
@@ -149,11 +152,12 @@ pub fn join(options: BenchOptions, rendezvous: Option<&str>) -> Outcome<Role> {
     let recording = Recording::start(&options.root, options.deadlines.phase);
     let agent = Agent::new(&options, &machine_of(recording.capture()))?;
     Ok(match rendezvous::join(&launch, options.terms(), options.deadlines.startup)? {
-        Joined::Spoke(connection) => Role::Follower(Follower {
+        Joined::Spoke(connection) => Role::Follower(Box::new(Follower {
             agent,
             connection,
+            recording,
             patience: options.deadlines.startup + options.deadlines.phase,
-        }),
+        })),
         Joined::Hub(spokes) => {
             let hellos: Vec<_> = spokes.iter().map(|(hello, _)| hello).collect();
             let obstacle = agreement(&options, launch.processes, &hellos);
@@ -210,7 +214,8 @@ impl Leader {
     pub fn run(&mut self, progress: &mut dyn Progress) -> Capture {
         let Some(recording) = self.recording.take() else { return Capture::new() };
         let mut collector = Collector::new(recording.capture().clone(), self.launcher, progress);
-        let monitor = monitor::Monitor::start(recording, self.hub.inbox());
+        let inbox = self.hub.inbox();
+        let monitor = monitor::Monitor::start(recording, move |sample| drop(inbox.send(Input::Sample(sample))));
         let mut run_all = |tasks: &[Task]| -> Outcome<usize> {
             for task in tasks {
                 collector.begin(task);
@@ -238,7 +243,7 @@ impl Leader {
 impl Follower {
     /// Does as the leader says, and returns the status that it gives.
     pub fn follow(self) -> Outcome<u8> {
-        self.agent.serve_remote(self.connection, self.patience)
+        self.agent.serve_remote(self.connection, self.recording, self.patience)
     }
 }
 

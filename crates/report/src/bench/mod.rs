@@ -7,8 +7,9 @@ pub mod sweep;
 
 use busbw_analysis::doctor::{Diagnosis, Finding, Verdict};
 use busbw_model::{
-    BusId,
+    BusId, HostName,
     capture::results::{FailureKind, PairTrial, Results, SavedResults},
+    machine::Throttle,
 };
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -106,14 +107,20 @@ pub fn narrowing(results: &Results) -> Option<String> {
     })
 }
 
-/// A warning for each GPU whose clocks were held down. Reaching the power cap is normal under load.
+/// A warning for each GPU whose clocks were held down.
 pub fn throttling(results: &Results) -> Vec<String> {
-    let throttled = results.throttled.iter().filter(|(_, reasons)| reasons.iter().any(|reason| reason != "power cap"));
-    throttled
-        .map(|(&gpu, reasons)| {
-            format!("{} was throttled during the run: {}", gpu_name(results, gpu), reasons.iter().join(", "))
-        })
+    let elsewhere = results.throttled_elsewhere.iter().map(|(host, gpus)| (Some(host), gpus));
+    let hosts = [(None, &results.throttled)].into_iter().chain(elsewhere);
+    hosts
+        .flat_map(|(host, gpus)| gpus.iter().map(move |(&gpu, reasons)| (gpu_on(results, host, gpu), reasons)))
+        .filter(|&(_, reasons)| Throttle::any_abnormal(reasons))
+        .map(|(gpu, reasons)| format!("{gpu} was throttled during the run: {}", reasons.iter().join(", ")))
         .collect()
+}
+
+/// Only the GPUs of rank 0's host, which is `None`, have known numbers.
+fn gpu_on(results: &Results, host: Option<&HostName>, bus_id: BusId) -> String {
+    host.map_or_else(|| gpu_name(results, bus_id), |host| format!("{bus_id} on {host}"))
 }
 
 /// `GPU3`, as nvidia-smi numbers it, for a GPU on rank 0's host.

@@ -3,7 +3,7 @@
 use busbw_model::capture::results::{Results, SoakTick, Vitals};
 use itertools::Itertools;
 
-use super::gpu_name;
+use super::gpu_on;
 use crate::terminal::{Page, paint, style::*};
 
 pub fn heading() -> String {
@@ -29,8 +29,11 @@ pub fn last_tick(results: &Results) -> String {
 pub(crate) fn events(results: &Results, at: usize) -> Vec<(String, String)> {
     let (tick, before) = (&results.soak[at], results.soak[..at].last());
     let of_gpu = |gpu: &Vitals| {
-        let changes = changes(before.and_then(|tick| tick.gpus.iter().find(|it| it.bus_id == gpu.bus_id)), gpu);
-        (!changes.is_empty()).then(|| (gpu_name(results, gpu.bus_id), changes.join("; ")))
+        let changes = changes(
+            before.and_then(|tick| tick.gpus.iter().find(|it| (&it.host, it.bus_id) == (&gpu.host, gpu.bus_id))),
+            gpu,
+        );
+        (!changes.is_empty()).then(|| (gpu_on(results, gpu.host.as_ref(), gpu.bus_id), changes.join("; ")))
     };
     let wrong = (tick.wrong > 0).then(|| ("data".to_owned(), format!("{} wrong", tick.wrong)));
     tick.gpus.iter().filter_map(of_gpu).chain(wrong).collect()

@@ -99,7 +99,7 @@ fn soak(results: &Results) -> Markup {
     let heat = over_time("Temperature over the soak test", "hottest GPU", |tick| soak::hottest(tick).map(f64::from));
     html! {
         (figure(bandwidth.render(), if events.is_empty() { "Nothing happened on the way." } else { "Ringed points are the events below." }))
-        @if !heat.lines[0].points.is_empty() { (figure(Chart { unit: "°C", floor: 40.0, ..heat }.render(), "Of the GPUs on rank 0's host.")) }
+        @if !heat.lines[0].points.is_empty() { (figure(Chart { unit: "°C", floor: 40.0, ..heat }.render(), "The hottest GPU at the end of each stretch.")) }
         table.rows.stacked {
             @for (tick, events) in &events {
                 @for (who, what) in events { tr { td { (soak::clock(tick)) } td { (who) } td.faint { (prose(what)) } } }
