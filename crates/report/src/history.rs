@@ -48,21 +48,21 @@ pub fn check(history: &History, diagnosis: &Diagnosis) -> String {
 /// The doctor's JSON with the series added. Its bandwidth is the latest run's.
 pub fn check_json(evidence: &Evidence, diagnosis: &Diagnosis) -> String {
     let newest = evidence.history.series.iter().max_by_key(|series| (series.latest().at, series.size));
-    let diagnosis = Diagnosis { headline: newest.and_then(headline), ..diagnosis.clone() };
+    let diagnosis = Diagnosis { headline: newest.map(headline), ..diagnosis.clone() };
     let report = DoctorReport { evidence, diagnosis: &diagnosis, notice: None };
     json::document(Check { doctor: json::doctor_fields(report), listing: Listing::of(&evidence.history, false) })
 }
 
-fn headline(series: &Series) -> Option<Headline> {
+fn headline(series: &Series) -> Headline {
     let figures = |size, measured| Figures { size, possible: None, predicted: None, measured };
-    Some(Headline {
-        collective: series.setup.collective?,
+    Headline {
+        collective: series.setup.collective,
         scenario: None,
         predictor: None,
         large: figures(series.size, Some(Row { size: series.size, busbw: series.latest().busbw, ..Row::default() })),
         small: figures(busbw_analysis::predict::SMALL, None),
         sweep: Vec::new(),
-    })
+    }
 }
 
 pub fn show(history: &History) -> String {

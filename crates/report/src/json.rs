@@ -78,7 +78,7 @@ pub(crate) struct Doctor<'a> {
 
 #[derive(Default, Serialize, JsonSchema)]
 struct ThreeBandwidths<'a> {
-    collective: Collective,
+    collective: Option<Collective>,
     size: Bytes,
     possible_gbs: Option<Bandwidth>,
     predicted_gbs: Option<Bandwidth>,
@@ -104,7 +104,11 @@ pub fn doctor(report: DoctorReport<'_>) -> String {
 pub(crate) fn doctor_fields(DoctorReport { evidence, diagnosis, notice }: DoctorReport<'_>) -> Doctor<'_> {
     let headline = diagnosis.headline.as_ref();
     let small = headline.map(|headline| &headline.small);
-    let unknown = || ThreeBandwidths { size: predict::LARGE, ..ThreeBandwidths::default() };
+    let unknown = || ThreeBandwidths {
+        collective: Some(Collective::AllReduce),
+        size: predict::LARGE,
+        ..ThreeBandwidths::default()
+    };
     Doctor {
         verdict: diagnosis.verdict,
         notice,

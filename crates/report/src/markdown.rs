@@ -51,7 +51,7 @@ pub fn rule(rule: &Rule) -> String {
 fn numbers(headline: &Headline) -> Vec<String> {
     let row = |size, cells: [Option<String>; 3], unit| {
         let cells = cells.map(|cell| cell.map_or_else(|| "-".to_owned(), |figure| format!("{figure} {unit}")));
-        format!("| {}, {size} | {} |", headline.collective, cells.join(" | "))
+        format!("| {}, {size} | {} |", headline.collective_name(), cells.join(" | "))
     };
     let table = [
         "| | possible | predicted | measured |\n|---|--:|--:|--:|".to_owned(),

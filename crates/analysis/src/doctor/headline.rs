@@ -10,7 +10,8 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Headline {
-    pub collective: Collective,
+    /// `None` for a table that does not tell. Its figures then stand without predictions.
+    pub collective: Option<Collective>,
     /// The job that the figures are for, where the evidence describes one.
     pub scenario: Option<Scenario>,
     pub predictor: Option<Predictor>,
@@ -33,8 +34,7 @@ pub struct Figures {
 impl Headline {
     /// `None` if there is neither a prediction nor a measurement.
     pub(super) fn of(evidence: &Evidence, findings: &[Finding]) -> Option<Self> {
-        // A figure cannot stand beside a prediction without saying what it measured.
-        let run = main_run(evidence).filter(|run| run.collective.is_some());
+        let run = main_run(evidence);
         let subject = price::main_host(evidence, findings);
         let scenario = subject.and_then(|host| price::scenario_on(evidence, host));
         let predictor = scenario.as_ref().and_then(|scenario| Predictor::new(scenario).ok());
@@ -44,10 +44,10 @@ impl Headline {
             .as_ref()
             .filter(|_| !faults.is_empty())
             .and_then(|now| Predictor::new(&price::repaired(now, &faults)).ok());
-        let collective = run.and_then(|run| run.collective).unwrap_or_default();
+        let collective = run.map_or(Some(Collective::AllReduce), |run| run.collective);
         let figures = |size, measured: Option<&Row>| {
-            let predicted = predictor.as_ref().map(|predictor| predictor.at(collective, size));
-            let fixed = repaired.as_ref().map(|repaired| repaired.at(collective, size));
+            let predicted = predictor.as_ref().and_then(|predictor| Some(predictor.at(collective?, size)));
+            let fixed = repaired.as_ref().and_then(|repaired| Some(repaired.at(collective?, size)));
             let possible =
                 fixed.filter(|fixed| predicted.as_ref().is_none_or(|now| fixed.time < now.time)).or(predicted.clone());
             Figures { size, possible, predicted, measured: measured.cloned() }
@@ -65,6 +65,10 @@ impl Headline {
             small,
             sweep,
         })
+    }
+
+    pub fn collective_name(&self) -> &'static str {
+        self.collective.map_or("unnamed test", Collective::name)
     }
 
     pub fn assumptions(&self) -> &[Assumption] {

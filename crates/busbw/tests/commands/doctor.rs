@@ -68,3 +68,12 @@ fn a_closed_pipe_ends_quietly() {
     let output = command("explain").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
 }
+
+#[test]
+fn a_table_that_could_be_of_gather_or_scatter_is_no_all_reduce() {
+    let table = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
+                 1073741824 33554432 float none 0 5000 214.7 187.9 0 5000 214.7 187.9 0\n";
+    let figures = &crate::busbw_reading("- --machine hgx-h100 --format json", table).json()["bandwidth"];
+    assert!(figures["collective"].is_null() && figures["predicted_gbs"].is_null(), "{figures}");
+    assert_eq!(figures["measured_gbs"], 187.9);
+}

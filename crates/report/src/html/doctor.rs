@@ -40,7 +40,7 @@ fn numbers(headline: &Headline) -> Markup {
         .map(|time| time.map_or_else(String::new, |time| format!("{time} µs at {}", headline.small.size)));
     let [small_possible, small_predicted, small_measured] = small;
     html! {
-        h2 { "Bus bandwidth of " (headline.collective.name()) " at " (headline.large.size.to_string()) }
+        h2 { "Bus bandwidth of " (headline.collective_name()) " at " (headline.large.size.to_string()) }
         (cards([
             ("possible", possible, "GB/s", small_possible),
             ("predicted", predicted, "GB/s", small_predicted),

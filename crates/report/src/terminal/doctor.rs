@@ -42,7 +42,7 @@ fn numbers(page: &mut Page, headline: &Headline) {
             cell => cell.clone().unwrap_or_else(|| "-".to_owned()),
         });
         page.line(&[
-            (PLAIN, &format!("{:<24}possible ", format!("{}, {}", headline.collective, figures.size))),
+            (PLAIN, &format!("{:<24}possible ", format!("{}, {}", headline.collective_name(), figures.size))),
             (STRONG, &format!("{possible:<6}")),
             (PLAIN, "predicted "),
             (STRONG, &format!("{predicted:<9} ")),
