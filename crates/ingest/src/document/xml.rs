@@ -12,7 +12,6 @@ use crate::{
 /// A well-formed document, whatever state it was pasted in.
 pub struct Xml<'a> {
     pub root: Node<'a, 'a>,
-
     text: &'a Text,
 }
 
