@@ -62,12 +62,14 @@ impl Inputs {
             }
             ingest.read(machine, text.as_bytes());
         }
+        // A spinner would write over what is being pasted.
+        let is_pasted = self.paths.iter().any(|path| path == Path::new("-")) && io::stdin().is_terminal();
+        let reading = (!is_pasted).then(|| Spinner::start("reading"));
         for path in &self.paths {
-            // A spinner would write over what is being pasted.
-            let is_pasted = path == Path::new("-") && io::stdin().is_terminal();
-            let _spinner = (!is_pasted).then(|| Spinner::start(&format!("reading {}", path.display())));
+            reading.iter().for_each(|spinner| spinner.say(&format!("reading {}", path.display())));
             read_path(&mut ingest, path);
         }
+        drop(reading);
         let evidence = spinner::during("merging the inputs", || ingest.finish());
         let problems = || evidence.problems.iter().map(|problem| format!("{}: {}", problem.file, problem.message));
         ensure!(!evidence.inputs.is_empty(), "{}", problems().join("\n"));

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Source,
-    machine::{DeviceRef, LinkEnd},
+    machine::{DeviceRef, LinkEnd, Nic},
 };
 
 use super::{
@@ -34,9 +34,9 @@ impl Accusation<'_> {
             (None, Some(bus_id)) => bus_id.to_string(),
             _ => format!("GPU{number}"),
         };
-        let writes = self.writes(node, number);
+        let writes = self.writes(node, number, nic);
         let (kind, reason) =
-            self.by_doctor_or_runs(part, node, number).or_else(|| by_writes(writes)).unwrap_or_else(|| {
+            self.by_doctor_or_runs(part, node, number, nic).or_else(|| by_writes(writes)).unwrap_or_else(|| {
                 let reason = format!(
                     "Bandwidth alone cannot tell the NIC of {gpu_name} from its cable, or from the GPU's own PCIe link."
                 );
@@ -58,7 +58,13 @@ impl Accusation<'_> {
         Suspect { kind, name, hosts, gpu: index, bus_id: gpu.bus_id, fix, ..suspect }
     }
 
-    fn by_doctor_or_runs(&self, part: Part, node: usize, number: u32) -> Option<(SuspectKind, Option<String>)> {
+    fn by_doctor_or_runs(
+        &self,
+        part: Part,
+        node: usize,
+        number: u32,
+        nic: Option<&Nic>,
+    ) -> Option<(SuspectKind, Option<String>)> {
         let host = self.survey.names[node].to_string();
         let about = |subject: String| {
             self.findings.iter().find(|finding| finding.subjects.contains(&host) && finding.subjects.contains(&subject))
@@ -70,7 +76,6 @@ impl Accusation<'_> {
         if matches!(part, Part::Gpu(..)) || self.blame.culprits.iter().any(|it| it.part == Part::Gpu(node, number)) {
             return Some((SuspectKind::Gpu, None));
         }
-        let nic = self.survey.nic(node, number);
         if let Some(finding) = nic.and_then(|nic| about(nic.name.clone()).or_else(|| about(nic.bus_id?.to_string()))) {
             let is_cable = RULES_OF_CABLES.contains(&finding.rule);
             return found(if is_cable { SuspectKind::Cable } else { SuspectKind::Nic }, finding);
@@ -80,8 +85,8 @@ impl Accusation<'_> {
     }
 
     /// The tests of a GPU's NIC, from host memory and from the GPU's.
-    fn writes(&self, node: usize, number: u32) -> [Option<Write<'_>>; 2] {
-        let Some((nic, host)) = self.survey.nic(node, number).zip(self.survey.machines[node]) else { return [None; 2] };
+    fn writes(&self, node: usize, number: u32, nic: Option<&Nic>) -> [Option<Write<'_>>; 2] {
+        let Some((nic, host)) = nic.zip(self.survey.machines[node]) else { return [None; 2] };
         [DeviceRef::Nic(nic.name.clone()), DeviceRef::GpuIndex(number)].map(LinkEnd::Device).map(|from| {
             let test = host.link_tests.iter().find(|it| it.from == from && it.to == LinkEnd::Remote)?;
             let is_sound = test.bandwidth? >= nic.rate.value()?.bandwidth() * SOUND_SHARE_OF_LINE_RATE;

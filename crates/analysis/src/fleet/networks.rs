@@ -17,7 +17,8 @@ pub struct Networks<'a> {
 impl<'a> Networks<'a> {
     pub fn of(survey: &Survey<'a>) -> Self {
         let (mut best, mut rails) = (vec![None; survey.names.len()], Vec::new());
-        for (trial, run) in survey.fleet.trials.iter().zip(&survey.runs) {
+        let runs = survey.fleet.trials.iter().zip(&survey.runs);
+        for (trial, run) in runs.filter(|(_, run)| run.ranks.iter().any(|rank| rank.network.is_some())) {
             let seats: HashMap<_, _> = trial.seats.iter().map(|&seat| (survey.names[seat.node], seat)).collect();
             let ways = run.ranks.iter().filter_map(|rank| Some((rank.network.as_ref()?, seats[rank.host.as_ref()?])));
             for (way, seat) in ways {

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Conflicts, Evidence, Fact, Machine, Measurement, Source,
-    capture::results::{Failure, FailureKind, LinkResult, LinkRoute, Member, Memory, Point, Results, Sweep},
+    capture::results::{Failure, FailureKind, LinkResult, LinkRoute, Member, Memory, Point, Results, Sweep, Vitals},
     job::{NetworkUse, Rank},
     machine::{DeviceRef, Gpu, HostEvent, LinkEnd, LinkFailure, LinkTest, Throttle, Xid},
     measurement::Row,
@@ -15,6 +15,7 @@ pub(super) fn read(results: &Results, evidence: &mut Evidence) {
     // Results without a capture still name their GPUs.
     let home = environment.ranks.first().map(|member| &member.host);
     evidence.hosts[0].name = evidence.hosts[0].name.take().or(home.cloned());
+    let with_xids = results.soak.iter().flat_map(|tick| &tick.gpus).filter(|it| !it.xids.is_empty()).collect_vec();
     for member in &environment.ranks {
         let source = rank(member).source;
         let mut gpu =
@@ -23,7 +24,7 @@ pub(super) fn read(results: &Results, evidence: &mut Evidence) {
             evidence.hosts[0].gpus.add(gpu, &mut Conflicts::default());
         } else {
             let mut host = Machine::named(Some(member.host.clone()));
-            read_vitals(results, member, &mut gpu, &mut host);
+            read_vitals(results, &with_xids, member, &mut gpu, &mut host);
             host.gpus.push(gpu);
             evidence.hosts.push(host);
         }
@@ -52,7 +53,8 @@ pub(super) fn read(results: &Results, evidence: &mut Evidence) {
 }
 
 /// Only rank 0's host is captured. Of the others, the doctor gets what their readings showed.
-fn read_vitals(results: &Results, Member { host: name, bus_id, .. }: &Member, gpu: &mut Gpu, host: &mut Machine) {
+fn read_vitals(results: &Results, with_xids: &[&Vitals], member: &Member, gpu: &mut Gpu, host: &mut Machine) {
+    let Member { host: name, bus_id, .. } = member;
     if let Some(names) = results.throttled_elsewhere.get(name).and_then(|gpus| gpus.get(bus_id)) {
         // Of reasons that share a name, the milder comes first.
         let reasons = Throttle::in_mask(u64::MAX).into_iter().unique_by(|reason| reason.name());
@@ -60,8 +62,8 @@ fn read_vitals(results: &Results, Member { host: name, bus_id, .. }: &Member, gp
         let seen = source(&format!("{bus_id} on {name} was throttled by {}", names.iter().join(", ")));
         gpu.state.throttled_by = Fact::new(reasons, &seen);
     }
-    let readings = results.soak.iter().flat_map(|tick| &tick.gpus).filter(|it| !it.xids.is_empty());
-    for &code in readings.filter(|it| it.host.as_ref() == Some(name) && it.bus_id == *bus_id).flat_map(|it| &it.xids) {
+    let own = with_xids.iter().filter(|it| it.host.as_ref() == Some(name) && it.bus_id == *bus_id);
+    for &code in own.flat_map(|it| &it.xids) {
         let xid = Xid { device: *bus_id, code: code as u32, fatal: None, link: None };
         host.events.record(HostEvent::Xid(xid), &source(&format!("{bus_id} on {name}: Xid {code}")));
     }
