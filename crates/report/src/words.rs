@@ -10,7 +10,7 @@ use busbw_analysis::{
 use busbw_model::{
     Bandwidth, Conflict, Evidence, HostName, Machine, hostlist,
     job::Transport,
-    machine::{GpuVendor, PathLabel},
+    machine::{Gpu, PathLabel},
 };
 use itertools::Itertools;
 
@@ -184,7 +184,7 @@ pub fn level(level: &Level) -> [String; 8] {
 }
 
 pub fn library(machine: &Machine) -> &'static str {
-    if machine.gpus.iter().all(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd)) { "RCCL" } else { "NCCL" }
+    if machine.gpus.iter().all(Gpu::is_amd) { "RCCL" } else { "NCCL" }
 }
 
 /// Text as one word of a shell's command line.

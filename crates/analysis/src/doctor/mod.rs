@@ -17,6 +17,7 @@ pub use context::Context;
 pub use finding::{Confidence, Cost, Finding, Fix, Repair, Severity};
 pub use headline::{Figures, Headline, main_run};
 use itertools::Itertools;
+pub use price::NOTICEABLE;
 
 pub use rule::{Outcome, Rule};
 use schemars::JsonSchema;

@@ -7,7 +7,7 @@ use super::{Confidence, Cost, Finding, Severity, headline::main_run};
 use crate::{Scenario, predict::large_all_reduce};
 
 /// A smaller change is within the model's own rounding.
-pub(super) const NOTICEABLE: f64 = 1.02;
+pub const NOTICEABLE: f64 = 1.02;
 /// Each price takes several predictions, so a fleet's long tail of findings goes without.
 const MOST_PRICED: usize = 48;
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     accusation::Accusation,
-    baseline::Sample,
+    baseline::{Sample, typical_share},
     checklist::{Check, Checklist, Item, Status},
     levels::{Level, levels},
     locate::{Blame, locate},
@@ -227,15 +227,11 @@ fn groups(survey: &Survey<'_>) -> Vec<Group> {
     groups.sorted_by_key(|group| (!group.hosts.len(), group.hardware.clone())).collect()
 }
 
-/// By node. Of two in the middle the better counts, since the other may be a partner's fault.
+/// By node.
 fn shares(blame: &Blame, spans_nodes: bool) -> HashMap<usize, f64> {
     let samples = blame.baseline.samples.iter().filter(|sample| sample.spans_nodes() == spans_nodes);
     let levels = samples.flat_map(|sample| sample.seats.iter().filter_map(|seat| Some((seat.node, sample.level()?))));
-    let median = |mut levels: Vec<f64>| {
-        levels.sort_by(f64::total_cmp);
-        levels[levels.len() / 2].exp()
-    };
-    levels.into_group_map().into_iter().map(|(node, levels)| (node, median(levels))).collect()
+    levels.into_group_map().into_iter().filter_map(|(node, levels)| Some((node, typical_share(levels)?))).collect()
 }
 
 fn pairs(survey: &Survey<'_>, blame: &Blame) -> Vec<PairCell> {

@@ -6,7 +6,7 @@ use busbw_model::{Evidence, HostName, Source};
 use itertools::Itertools;
 
 use super::{
-    baseline::{Outcome, Sample},
+    baseline::{Outcome, Sample, typical_share},
     locate::{Blame, Culprit, Leftover, Part},
     networks::Networks,
     survey::Survey,
@@ -194,8 +194,7 @@ impl Accusation<'_> {
     /// A suspect with all that its samples tell, still to be named.
     fn on_evidence(&self, samples: &[usize], confidence: Confidence, place: &str) -> Suspect {
         let samples = || samples.iter().map(|&at| self.sample(at));
-        let levels = samples().filter_map(Sample::level).sorted_by(f64::total_cmp).collect_vec();
-        let share = levels.get(levels.len() / 2).map(|level| level.exp());
+        let share = typical_share(samples().filter_map(Sample::level));
         let (symptom, how) = match share {
             _ if samples().any(|it| it.outcome == Outcome::WrongData) => {
                 (Symptom::WrongData, "gives wrong data".into())

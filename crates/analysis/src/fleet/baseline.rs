@@ -162,6 +162,12 @@ impl Sample {
     }
 }
 
+/// The median of some levels, as a share of the healthy bandwidth. Of two in the middle the better counts.
+pub fn typical_share(levels: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let levels = levels.into_iter().sorted_by(f64::total_cmp).collect_vec();
+    levels.get(levels.len() / 2).map(|level| level.exp())
+}
+
 /// Each trial at its largest sizes that another trial of its kind has too.
 fn levels(trials: &[Trial]) -> Vec<Option<f64>> {
     fn rates(trial: &Trial) -> &[(Bytes, f64)] {

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::trial::{Ending, Fleet, GpuSet, Node, Seat, Trial};
 use crate::{
     routes::{self, GpuLinks},
-    rules::results::best,
+    rules::results::{best, settings},
 };
 
 /// Smaller messages measure latency, which says little of a link.
@@ -63,7 +63,7 @@ impl<'a> Survey<'a> {
         let trial = |&run: &&Measurement| {
             let seats = survey.seats(run, &nodes);
             let models = run.ranks.iter().map(|rank| &rank.gpu_name).dedup().sorted().dedup().collect_vec();
-            let variables = run.variables.iter().map(|(name, value, _)| (name, value)).collect_vec();
+            let variables = settings(run);
             let key =
                 (run.collective, run.rank_count, run.ranks.len(), seats.len(), format!("{models:?} {variables:?}"));
             let next = kinds.len();

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Scenario,
+    doctor::NOTICEABLE,
     predict::{self, Predictor},
 };
 
@@ -80,7 +81,7 @@ pub fn rank_changes(scenario: &Scenario, workload: Option<&Workload>) -> Result<
         let parts = useful.iter().filter(|(part, _)| part.iter().all(|change| changes.contains(change)));
         // Two changes together are listed only if they beat each alone.
         let to_beat = parts.map(|(_, part)| part.after.busbw_gbs).fold(priced.before.busbw_gbs, Bandwidth::max);
-        if priced.after.busbw_gbs / to_beat > 1.02 || priced.gain > 1.02 && changes.len() == 1 {
+        if priced.after.busbw_gbs / to_beat > NOTICEABLE || priced.gain > NOTICEABLE && changes.len() == 1 {
             useful.push((changes, priced));
         }
     }

@@ -3,7 +3,7 @@
 use busbw_model::{
     Bandwidth, Machine,
     catalog::LinkLayout,
-    machine::{Device, Gpu, GpuArch, GpuPortState, GpuVendor, PathLabel, Peer},
+    machine::{Device, Gpu, GpuArch, GpuPortState, PathLabel, Peer},
 };
 use itertools::Itertools;
 
@@ -77,7 +77,7 @@ impl GpuLinks {
 
     /// What the GPU's maker calls its links.
     pub fn technology(gpu: &Gpu) -> &'static str {
-        if gpu.known_vendor() == Some(GpuVendor::Amd) { "xGMI" } else { "NVLink" }
+        if gpu.is_amd() { "xGMI" } else { "NVLink" }
     }
 
     /// One link's rate on this GPU.

@@ -8,7 +8,7 @@ mod slot_link;
 
 use busbw_model::{
     Machine,
-    machine::{Device, Gpu, GpuVendor, PathLabel},
+    machine::{Device, Gpu, PathLabel},
 };
 pub use classes::Classes;
 pub use gpu_links::GpuLinks;
@@ -21,8 +21,7 @@ pub fn label(machine: &Machine, links: &GpuLinks, a: Device<'_>, b: Device<'_>) 
     let linked = || {
         let (Device::Gpu(a), Device::Gpu(b)) = (a, b) else { return None };
         let count = links.between(position(machine, a), position(machine, b));
-        let is_amd = a.known_vendor() == Some(GpuVendor::Amd);
-        (links.known && count > 0).then_some(if is_amd { PathLabel::Xgmi } else { PathLabel::NvLink(count) })
+        (links.known && count > 0).then_some(if a.is_amd() { PathLabel::Xgmi } else { PathLabel::NvLink(count) })
     };
     // GPUs that only come on a baseboard have links, so their PCIe label would mislead.
     let is_hidden = !links.known && !links.is_empty() && matches!((a, b), (Device::Gpu(_), Device::Gpu(_)));

@@ -3,7 +3,7 @@
 use busbw_model::{
     Evidence, Machine, Source,
     job::Transport,
-    machine::{Device, Gpu, GpuVendor, LinkFailure, P2pStatus, Pair, PathLabel},
+    machine::{Device, Gpu, LinkFailure, P2pStatus, Pair, PathLabel},
 };
 use itertools::Itertools;
 
@@ -71,10 +71,6 @@ impl GpuPair<'_> {
 pub fn stock_p2p(gpu: &Gpu) -> Option<bool> {
     let by_name = || gpu.name.get()?.contains("GeForce RTX").then_some(false);
     gpu.spec().map(|spec| spec.pcie_p2p).or_else(by_name)
-}
-
-pub fn is_amd(gpu: &Gpu) -> bool {
-    gpu.known_vendor() == Some(GpuVendor::Amd)
 }
 
 /// Whether the GPUs hang off Grace CPUs, and so have no PCIe link that carries data.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use busbw_model::{
     Collective, Machine, Variables, Version,
-    machine::{GpuVendor, IommuMode, P2pStatus},
+    machine::{IommuMode, P2pStatus},
 };
 
 use super::Target;
@@ -108,12 +108,7 @@ pub fn knobs(situation: &Situation<'_>) -> (Vec<Knob>, Vec<String>) {
 
 fn grants_p2p(machine: &Machine) -> bool {
     let mut answers = machine.pairs.values().filter_map(|pair| pair.p2p.value()).peekable();
-    let by_stock = || {
-        machine
-            .gpus
-            .iter()
-            .all(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd) || gpu.spec().is_none_or(|spec| spec.pcie_p2p))
-    };
+    let by_stock = || machine.gpus.iter().all(|gpu| gpu.is_amd() || gpu.spec().is_none_or(|spec| spec.pcie_p2p));
     if answers.peek().is_some() { answers.any(|status| status == P2pStatus::Ok) } else { by_stock() }
 }
 

@@ -218,6 +218,10 @@ impl Gpu {
         self.vendor.or(by_arch)
     }
 
+    pub fn is_amd(&self) -> bool {
+        self.known_vendor() == Some(GpuVendor::Amd)
+    }
+
     /// The shortest telling name: the catalogue's, else the source's own.
     pub fn model(&self) -> Option<&str> {
         self.spec().map(|spec| spec.name).or(self.name.get().map(String::as_str))

@@ -14,15 +14,14 @@ use busbw_model::{
     },
     machine::DeviceRef,
 };
-use itertools::Itertools;
 
 use super::{
     agent::Stage,
     expectation::{self, Expectation},
-    hub::{Listener, MOST_SAMPLED_HOSTS},
+    hub::Listener,
     machine_of,
     stall::name_ranks,
-    ticks::Ticks,
+    ticks::{self, Ticks},
     vitals::Gauge,
 };
 
@@ -144,8 +143,8 @@ impl<'a> Collector<'a> {
             let gpu = self.machine.gpus.find(&DeviceRef::Address(member.bus_id));
             member.index = gpu.map(|gpu| routes::gpu_number(&self.machine, gpu));
         }
-        let others = members.iter().map(|member| member.host.clone()).unique().skip(1).map(Some);
-        self.ticks = Ticks::from_hosts([None].into_iter().chain(others).take(MOST_SAMPLED_HOSTS));
+        self.ticks =
+            Ticks::from_hosts(ticks::sampled(&members).map(|first| (first.rank > 0).then(|| first.host.clone())));
         let environment = &mut self.results.environment;
         environment.ranks = members;
         (environment.library, environment.library_version) = library.unzip();

@@ -25,13 +25,13 @@ use busbw_model::{
         results::{Failure, FailureKind, Vitals},
     },
 };
-use itertools::Itertools;
 
 use super::{
     Deadlines,
     agent::{Agent, Cue, Downward, Stage, Upward},
     monitor::Monitor,
     stall::{self, Process},
+    ticks,
 };
 
 /// How long processes get to say where they are, or that their worker has been stopped.
@@ -40,9 +40,6 @@ const STOP_TIME: Duration = Duration::from_secs(10);
 /// When one rank dies, the others' errors can arrive before the news of its death.
 const AFTERMATH: Duration = Duration::from_millis(300);
 const HEARTBEAT: Duration = Duration::from_secs(1);
-
-/// A soak test's results hold the condition of every GPU at every tick, for this many hosts.
-pub(super) const MOST_SAMPLED_HOSTS: usize = 64;
 
 /// What wakes the hub.
 pub(super) enum Input {
@@ -259,10 +256,11 @@ impl Run<'_> {
                 for (process, members) in self.processes.iter_mut().zip(assembly.members.chunks(each)) {
                     process.ranks = members.iter().map(|member| member.rank).collect();
                 }
-                let firsts = assembly.members.iter().step_by(each).map(|member| &member.host).enumerate();
-                let gpus_on = |host| assembly.members.iter().filter(|it| it.host == host).map(|it| it.bus_id).collect();
-                let firsts = firsts.unique_by(|&(_, host)| host).take(MOST_SAMPLED_HOSTS);
-                self.sampled = firsts.map(|(index, host)| (index, gpus_on(host.clone()))).collect();
+                let gpus_on = |host: &HostName| {
+                    assembly.members.iter().filter(|it| it.host == *host).map(|it| it.bus_id).collect()
+                };
+                let firsts = ticks::sampled(&assembly.members);
+                self.sampled = firsts.map(|first| (first.rank as usize / each, gpus_on(&first.host))).collect();
             }
             (Event::Loaded(gpus), Some(monitor)) => monitor.ask(gpus.clone()),
             (Event::Soak(_), Some(monitor)) => {

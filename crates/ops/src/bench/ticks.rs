@@ -4,8 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use busbw_model::{
     BusId, HostName,
-    capture::results::{SoakTick, Vitals},
+    capture::results::{Member, SoakTick, Vitals},
 };
+use itertools::Itertools;
+
+/// A soak test's results hold the condition of every GPU at every tick, for this many hosts.
+const MOST_SAMPLED_HOSTS: usize = 64;
+
+/// The first rank of each host that answers for every tick, rank 0 first.
+pub(super) fn sampled(members: &[Member]) -> impl Iterator<Item = &Member> {
+    members.iter().unique_by(|member| &member.host).take(MOST_SAMPLED_HOSTS)
+}
 
 /// Each host is `None` if it is rank 0's.
 #[derive(Default)]

@@ -6,10 +6,9 @@ use itertools::Itertools;
 
 use super::{Page, WIDTH, style::*};
 use crate::{launch, words};
+use busbw_analysis::doctor::NOTICEABLE;
 
 const MOST_LAYOUTS: usize = 8;
-/// A smaller ratio is within the model's rounding.
-const NOTICEABLE: f64 = 1.02;
 
 /// Everything but the variables is a comment, so that a shell can read the whole.
 pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {

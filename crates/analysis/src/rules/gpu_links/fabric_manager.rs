@@ -35,7 +35,7 @@ fn check(machine: &Machine) -> Outcome {
     let service = service.last().map(|&(state, repeats)| (state, &repeats.first));
     let not_ready = machine.nccl.events.first(NcclEvent::SystemNotReady);
     let is_on_switch_board =
-        |gpu: &Gpu| GpuLinks::is_on_board(gpu) && gpu.known_arch() >= Some(GpuArch::Sm(80)) && !peers::is_amd(gpu);
+        |gpu: &Gpu| GpuLinks::is_on_board(gpu) && gpu.known_arch() >= Some(GpuArch::Sm(80)) && !gpu.is_amd();
     let has_switches = machine.gpus.len() > 4 && machine.gpus.iter().any(is_on_switch_board);
     // A guest's switches may be managed by its host.
     let is_needed = not_ready.is_some()

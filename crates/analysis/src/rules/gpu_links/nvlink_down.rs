@@ -37,7 +37,7 @@ struct Count<'a> {
 
 fn check(machine: &Machine) -> Outcome {
     let links = GpuLinks::of(machine);
-    let nvidia = machine.gpus.iter().enumerate().filter(|(_, gpu)| !peers::is_amd(gpu));
+    let nvidia = machine.gpus.iter().enumerate().filter(|(_, gpu)| !gpu.is_amd());
     let counts =
         nvidia.filter_map(|(at, gpu)| by_port(machine, gpu).or_else(|| by_peer(machine, &links, at))).collect_vec();
     let short = counts

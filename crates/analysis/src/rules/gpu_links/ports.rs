@@ -9,7 +9,7 @@ use busbw_model::{
 use crate::{
     doctor::Fix,
     routes::{GpuLinks, gpu_number},
-    rules::{gpu_names, peers},
+    rules::gpu_names,
 };
 
 #[derive(Clone, Copy)]
@@ -24,12 +24,12 @@ pub fn ports(gpu: &Gpu) -> impl Iterator<Item = Port<'_>> + Clone {
 }
 
 pub fn nvlink_ports(machine: &Machine) -> impl Iterator<Item = Port<'_>> + Clone {
-    machine.gpus.iter().filter(|gpu| !peers::is_amd(gpu)).flat_map(ports)
+    machine.gpus.iter().filter(|gpu| !gpu.is_amd()).flat_map(ports)
 }
 
 /// Whether NVLink is there, or may be.
 pub fn may_have_nvlink(machine: &Machine) -> bool {
-    machine.gpus.len() > 1 && machine.gpus.iter().any(|gpu| !peers::is_amd(gpu) && GpuLinks::layout(gpu).is_some())
+    machine.gpus.len() > 1 && machine.gpus.iter().any(|gpu| !gpu.is_amd() && GpuLinks::layout(gpu).is_some())
 }
 
 /// What to do about a bad link, which depends on whether anyone can touch it.

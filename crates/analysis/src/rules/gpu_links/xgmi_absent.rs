@@ -11,7 +11,7 @@ use super::ports;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule},
     routes::GpuLinks,
-    rules::{gpu_names, peers},
+    rules::gpu_names,
 };
 
 pub static RULE: Rule = Rule {
@@ -27,7 +27,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn check(machine: &Machine) -> Outcome {
-    let may_link = |gpu: &&Gpu| peers::is_amd(gpu) && (GpuLinks::layout(gpu).is_some() || gpu.model().is_none());
+    let may_link = |gpu: &&Gpu| gpu.is_amd() && (GpuLinks::layout(gpu).is_some() || gpu.model().is_none());
     let gpus = machine.gpus.iter().filter(may_link).collect_vec();
     let told = gpus.iter().filter_map(|gpu| Some((*gpu, membership(machine, gpu)?))).collect_vec();
     let (alone, sources): (Vec<_>, Vec<_>) =

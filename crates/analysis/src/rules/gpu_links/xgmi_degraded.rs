@@ -10,7 +10,7 @@ use super::ports;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule, Severity},
     routes::{GpuLinks, gpu_number},
-    rules::{gpu_names, peers, situation::listing},
+    rules::{gpu_names, situation::listing},
 };
 
 pub static RULE: Rule = Rule {
@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn check(machine: &Machine) -> Outcome {
-    let gpus = machine.gpus.iter().filter(|gpu| peers::is_amd(gpu)).collect_vec();
+    let gpus = machine.gpus.iter().filter(|gpu| gpu.is_amd()).collect_vec();
     let findings = [down(machine, &gpus).or_else(|| gap_in_mesh(machine)), slow(machine, &gpus), erring(machine)];
     let fix = || {
         gpus.first().map_or_else(

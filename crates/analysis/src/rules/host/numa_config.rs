@@ -1,10 +1,6 @@
 //! The NUMA mode slows copies through host memory.
 
-use busbw_model::{
-    Machine,
-    job::Transport,
-    machine::{Cpu, GpuVendor},
-};
+use busbw_model::{Machine, job::Transport, machine::Cpu};
 
 use crate::{
     doctor::{Confidence, Context, Finding, Fix, Outcome, Rule},
@@ -70,7 +66,7 @@ fn mode(host: &Machine, sockets: u32) -> Option<Finding> {
 
 fn balancing(host: &Machine) -> Option<Finding> {
     let (_, source) = host.platform.numa_balancing.with_source().filter(|(is_on, _)| **is_on)?;
-    let has_amd_gpus = host.gpus.len() > 1 && host.gpus.iter().any(|gpu| gpu.known_vendor() == Some(GpuVendor::Amd));
+    let has_amd_gpus = host.gpus.len() > 1 && host.gpus.iter().any(|gpu| gpu.is_amd());
     let fix = Fix::new("run `sudo sysctl kernel.numa_balancing=0`")
         .risk("other programs' memory no longer follows their threads")
         .undo("sudo sysctl kernel.numa_balancing=1");

@@ -159,7 +159,7 @@ fn unexplained(host: &Machine) -> Finding {
 }
 
 fn without_module(finding: Finding, host: &Machine) -> Finding {
-    let fix = if host.gpus.iter().any(peers::is_amd) {
+    let fix = if host.gpus.iter().any(|gpu| gpu.is_amd()) {
         Fix::new("install the NIC vendor's RDMA driver with peer-memory support, or set NCCL_DMABUF_ENABLE=1")
             .undo("unset NCCL_DMABUF_ENABLE")
     } else {

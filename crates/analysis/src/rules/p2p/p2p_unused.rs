@@ -40,7 +40,7 @@ fn check(evidence: &Evidence, machine: &Machine) -> Outcome {
         None => !machine.nccl.transports.contains_key(&Transport::P2p),
     };
     let candidates = pairs.iter().filter(could_gain).filter(|pair| pair.has_p2p() != Some(false)).collect_vec();
-    if is_chosen || candidates.is_empty() || machine.gpus.iter().any(peers::is_amd) {
+    if is_chosen || candidates.is_empty() || machine.gpus.iter().any(|gpu| gpu.is_amd()) {
         return Outcome::NotApplicable;
     }
     let granted = candidates.into_iter().filter(|pair| pair.facts.p2p.value() == Some(P2pStatus::Ok)).collect_vec();

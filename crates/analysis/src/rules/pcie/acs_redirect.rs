@@ -285,7 +285,7 @@ fn with_fixes(finding: Finding, ports: &[&PciDevice]) -> Finding {
 
 /// AMD discourages turning the IOMMU off under its GPUs.
 fn firmware_fix(machine: &Machine) -> Fix {
-    let linux = match machine.gpus.iter().any(peers::is_amd) {
+    let linux = match machine.gpus.iter().any(|gpu| gpu.is_amd()) {
         true => "if Linux turns it on again for the IOMMU, boot with pci=disable_acs_redir= and the ports",
         false => "also VT-d or the IOMMU, with which Linux turns it on again",
     };

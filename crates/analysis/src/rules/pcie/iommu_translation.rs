@@ -41,7 +41,7 @@ fn check(evidence: &Evidence, machine: &Machine) -> Outcome {
 
 /// Whether translation would touch traffic between this host's GPUs.
 fn is_exposed(machine: &Machine) -> bool {
-    let is_affected = |pair: &peers::GpuPair<'_>| match peers::is_amd(pair.gpus[0]) {
+    let is_affected = |pair: &peers::GpuPair<'_>| match pair.gpus[0].is_amd() {
         true => !is_radeon(pair.gpus[0]),
         false => pair.may_use_pcie_p2p(),
     };
@@ -148,7 +148,7 @@ fn with_fixes(machine: &Machine, finding: Finding) -> Finding {
     let off = Fix::new(format!("if that is not enough, {off}"))
         .risk("devices can no longer be passed to virtual machines, and more than 255 CPUs may need the IOMMU")
         .undo("remove the parameter, or turn the setting back on");
-    let is_amd = machine.gpus.iter().any(peers::is_amd) || machine.nccl.events.has(NcclEvent::IommuNotPassThrough);
+    let is_amd = machine.gpus.iter().any(Gpu::is_amd) || machine.nccl.events.has(NcclEvent::IommuNotPassThrough);
     if is_amd { finding.fix(pass_through) } else { finding.fix(pass_through).fix(off) }
 }
 

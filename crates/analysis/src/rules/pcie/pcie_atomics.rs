@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
 const SHOW_ATOMICS: &str = "sudo lspci -vvv | grep -E '^[0-9a-f]|AtomicOps'";
 
 fn check(machine: &Machine) -> Outcome {
-    let needs_them = |gpu: &&Gpu| peers::is_amd(gpu) && !matches!(gpu.known_arch(), Some(GpuArch::Gfx(0x900..0x1000)));
+    let needs_them = |gpu: &&Gpu| gpu.is_amd() && !matches!(gpu.known_arch(), Some(GpuArch::Gfx(0x900..0x1000)));
     let gpus = machine.gpus.iter().filter(needs_them).collect_vec();
     let gaps = gpus.iter().filter_map(|gpu| Some((*gpu, gap(machine, gpu)?))).collect_vec();
     let rejected = machine.events.select(|event| matches!(event, HostEvent::AtomicsRejected(_)).then_some(()));

@@ -73,7 +73,7 @@ fn unassigned(machine: &Machine) -> Option<Finding> {
 
 fn too_small(machine: &Machine) -> Option<Finding> {
     let is_small = |gpu: &&Gpu| match gpu.bar.value() {
-        Some(bar) if peers::is_amd(gpu) => bar <= LEGACY || gpu.memory.value().is_some_and(|memory| bar < memory),
+        Some(bar) if gpu.is_amd() => bar <= LEGACY || gpu.memory.value().is_some_and(|memory| bar < memory),
         bar => bar.is_some_and(|bar| bar <= LEGACY),
     };
     let small = machine.gpus.iter().filter(is_small).collect_vec();
@@ -92,7 +92,7 @@ fn too_small(machine: &Machine) -> Option<Finding> {
             .evidence([source])
             .explains(&["p2p-false-ok"]),
         None if over_pcie.is_empty() => return None,
-        None if peers::is_amd(first) => {
+        None if first.is_amd() => {
             Finding::warning(format!("{message}, too small for PCIe P2P")).explains(&["p2p-unsupported"])
         }
         None if is_patched => {

@@ -12,7 +12,7 @@ mod unstable_results;
 mod wrong_results;
 
 pub use low_bandwidth::{FAR_BELOW_USUAL, MARGIN, is_any_run_slow};
-pub use runs::best;
+pub use runs::{best, settings};
 
 use crate::doctor::Rule;
 
