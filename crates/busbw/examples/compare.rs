@@ -3,7 +3,7 @@
 //! The programs take turns, so that a drift of the machine meets both. Several ranks share GPU 0
 //! by posing as separate hosts, which tests the method and not the hardware. The exit status is 1
 //! if a target is missed.
-#![allow(clippy::print_stdout)]
+#![allow(clippy::print_stdout, clippy::print_stderr)]
 
 use std::{
     collections::BTreeMap,
@@ -45,6 +45,9 @@ struct Compare {
     /// Which collectives to time [default: all]
     #[arg(long, value_delimiter = ',')]
     collectives: Vec<Collective>,
+    /// The sizes to time on several ranks
+    #[arg(long, value_delimiter = ',', default_value = "16M,64M,256M")]
+    sizes: Vec<Bytes>,
     /// The fewest runs of each program, of which the median counts
     #[arg(long, default_value_t = 3)]
     repeats: usize,
@@ -83,8 +86,10 @@ fn row(what: &str, runs: &[[f64; 2]], least: f64, most: f64) -> bool {
 }
 
 /// With NCCL's own buffers, its socket thread has too much to move in one turn on the GPU to always be done in time.
-fn small_buffers(ranks: usize) -> String {
-    let (buffer, chunk) = ((4 << 20) / ranks, (256 << 10) / ranks);
+fn small_buffers(collective: Collective, ranks: usize) -> String {
+    // An alltoall has chunks on their way to and from every peer at once.
+    let peers = if collective == Collective::Alltoall { (ranks - 1).next_power_of_two() } else { 1 };
+    let (buffer, chunk) = ((4 << 20) / ranks, (256 << 10) / ranks / peers);
     format!(
         "NCCL_BUFFSIZE={buffer} NCCL_P2P_NET_CHUNKSIZE={chunk} NCCL_SOCKET_RCVBUF={chunk} NCCL_SOCKET_SNDBUF={chunk}"
     )
@@ -153,7 +158,7 @@ impl Compare {
     /// For each size, the peer's time and busbw's in each repeat. Where either's scatter, there are more repeats.
     fn times(&self, collective: Collective, ranks: usize, flags: &str, repeats: usize) -> Result<Times> {
         let (mut times, own_flags) = (Times::new(), format!("bench {collective} --format nccl-tests {flags}"));
-        let settings = if ranks > 1 { small_buffers(ranks) } else { String::new() };
+        let settings = if ranks > 1 { small_buffers(collective, ranks) } else { String::new() };
         for done in 0..=2 * repeats {
             if done >= repeats && times.values().all(|runs| is_steady(runs)) {
                 break;
@@ -163,7 +168,9 @@ impl Compare {
             let sizes = |rows: &[[f64; 3]]| rows.iter().map(|row| row[0]).collect_vec();
             ensure!(!peer.is_empty() && sizes(&peer) == sizes(&own), "the tables of {collective} list different sizes");
             for (peer, own) in peer.iter().zip(own) {
-                times.entry(Bytes(peer[0] as u64)).or_default().push([peer[1], own[1]]);
+                let size = Bytes(peer[0] as u64);
+                eprintln!("{collective}, {ranks} ranks, {size}: the peer took {} us, and busbw {}", peer[1], own[1]);
+                times.entry(size).or_default().push([peer[1], own[1]]);
             }
         }
         Ok(times)
@@ -171,11 +178,14 @@ impl Compare {
 
     fn collectives(&self, ranks: usize) -> Result<bool> {
         // On a shared GPU a time is a whole number of turns, so it must last for many of them.
-        let shared = ["-b 16M -e 16M -n 64", "-b 64M -e 64M -n 16"];
-        let sizes = if ranks == 1 { &["-b 16M -e 1G -f 4"][..] } else { &shared };
+        let shared = |size: &Bytes| {
+            let iterations = (Bytes::gib(2).0 / ranks as u64).div_ceil(size.0.max(1));
+            format!("-b {0} -e {0} -n {iterations}", size.0)
+        };
+        let sizes = if ranks == 1 { vec!["-b 16M -e 1G -f 4".into()] } else { self.sizes.iter().map(shared).collect() };
         let mut all_met = true;
         let collectives = if self.collectives.is_empty() { &Collective::ALL[..] } else { &self.collectives };
-        for (&collective, flags) in collectives.iter().cartesian_product(sizes) {
+        for (&collective, flags) in collectives.iter().cartesian_product(&sizes) {
             for (size, times) in self.times(collective, ranks, flags, self.repeats)? {
                 all_met &= row(&format!("{collective}, {ranks} ranks, {size}, us"), &times, 0.98, 1.02);
             }
