@@ -217,7 +217,10 @@ impl Compare {
             ("device_to_host_bidirectional_memcpy_ce", false, true),
         ];
         let (mut figures, mut seconds) = (vec![Vec::new(); TESTS.len()], Vec::new());
-        for _ in 0..self.repeats {
+        for done in 0..=2 * self.repeats {
+            if done >= self.repeats && figures.iter().all(|runs| is_steady(runs)) {
+                break;
+            }
             let (peer, peer_seconds) = run(Command::new(&self.nvbandwidth).arg("-t").args(TESTS.map(|test| test.0)))?;
             let (own, own_seconds) = run(Command::new(&self.busbw).args(["bench", "links", "--format", "json"]))?;
             let links = serde_json::from_str::<SavedResults>(&own)?.results.links;
@@ -227,7 +230,9 @@ impl Compare {
                 let own = links.iter().find(|it| {
                     matches!(it.route.from, Memory::Host(_)) == is_to_gpu && it.route.both_ways == both_ways
                 });
-                figures.push([sum.context("nvbandwidth gave no sum")?, own.context("busbw gave no figure")?.gbs.0]);
+                let pair = [sum.context("nvbandwidth gave no sum")?, own.context("busbw gave no figure")?.gbs.0];
+                eprintln!("{name}: the peer gave {} GB/s, and busbw {:.2}", pair[0], pair[1]);
+                figures.push(pair);
             }
             seconds.push([peer_seconds, own_seconds]);
         }

@@ -237,7 +237,7 @@ impl<'a> Test<'a> {
     fn measure(&mut self, transfers: &[Transfer<'a>]) -> Outcome<()> {
         self.enter(format!("copying {}", transfers[0].route), transfers);
         self.seed += 1;
-        for result in transfer::measure(transfers, self.seed)? {
+        for result in transfer::measure(transfers, self.extent, self.seed)? {
             if result.wrong > 0 {
                 let ranks = self.ranks_on(&[result.route]);
                 self.party.publish(Event::Wrong { ranks, phase: format!("copying {}", result.route) });

@@ -11,6 +11,7 @@ use itertools::{Itertools, izip};
 use crate::{
     Outcome,
     gpu::{Inspector, Marker, Pattern, Span, Stream},
+    plan::Extent,
     statistics,
 };
 
@@ -19,6 +20,10 @@ const COPY_TIME: Duration = Duration::from_millis(5);
 const PEER_COPIES: usize = 8;
 /// Host memory is shared with whatever else runs, so its rate wavers more.
 const HOST_COPIES: usize = 24;
+/// Copies whose times spread more than this share their way with other traffic, which comes and goes.
+const STEADY: f64 = 0.005;
+/// Such copies get this many rounds, which outlast a burst of it.
+const MOST_ROUNDS: usize = 5;
 /// The size of the copy that tells how large the timed ones should be.
 const PROBE: Bytes = Bytes::mib(4);
 const LATENCY_COPIES: u32 = 32;
@@ -41,7 +46,7 @@ pub(super) struct End<'a> {
 }
 
 /// Runs the transfers at the same time. Each figure is from the stretch in which all were running.
-pub(super) fn measure(transfers: &[Transfer<'_>], seed: u64) -> Outcome<Vec<LinkResult>> {
+pub(super) fn measure(transfers: &[Transfer<'_>], extent: Extent, seed: u64) -> Outcome<Vec<LinkResult>> {
     let probes: Vec<_> = transfers.iter().map(|transfer| transfer.limited_to(PROBE.0)).collect();
     let sized = |(transfer, probe, times): (&Transfer<'_>, &Transfer<'_>, Vec<f64>)| {
         let bytes = probe.from.span.bytes() as f64 * COPY_TIME.as_secs_f64() / times[0].max(1e-6);
@@ -55,17 +60,16 @@ pub(super) fn measure(transfers: &[Transfer<'_>], seed: u64) -> Outcome<Vec<Link
         from.inspector.fill(from.span, pattern(number))?;
     }
     transfers.iter().try_for_each(|transfer| transfer.from.stream.wait())?;
-    let times = timed(&transfers, if transfers[0].route.p2p.is_some() { PEER_COPIES } else { HOST_COPIES })?;
-    let together = times.iter().map(|times| times.iter().sum()).fold(f64::MAX, f64::min);
+    let (copies, most_rounds) = match (transfers[0].route.p2p, extent) {
+        (Some(_), _) => (PEER_COPIES, 1),
+        (None, Extent::Full) => (HOST_COPIES, MOST_ROUNDS),
+        (None, _) => (HOST_COPIES, 1),
+    };
+    let times = until_steady(most_rounds, || timed(&transfers, copies).map(while_all_ran))?;
 
     let mut results = Vec::new();
     for (number, (transfer, times)) in transfers.iter().zip(times).enumerate() {
-        let ends = times.iter().scan(0.0, |end, time| {
-            *end += time;
-            Some(*end)
-        });
-        let overlapped = ends.take_while(|&end| end <= together).count().max(1);
-        let time = Micros(statistics::median(&times[..overlapped]).max(1e-9) * 1e6);
+        let time = Micros(statistics::median(&times).max(1e-9) * 1e6);
         results.push(LinkResult {
             route: transfer.route,
             gbs: Bandwidth::of(Bytes(transfer.from.span.bytes()), time),
@@ -77,6 +81,31 @@ pub(super) fn measure(transfers: &[Transfer<'_>], seed: u64) -> Outcome<Vec<Link
         });
     }
     Ok(results)
+}
+
+/// Each transfer's times from one round, or from up to `most_rounds` while any transfer's waver.
+fn until_steady(most_rounds: usize, mut round: impl FnMut() -> Outcome<Vec<Vec<f64>>>) -> Outcome<Vec<Vec<f64>>> {
+    let mut times = round()?;
+    for _ in 1..most_rounds {
+        if times.iter().all(|times| statistics::spread(times) <= STEADY) {
+            break;
+        }
+        times.iter_mut().zip(round()?).for_each(|(times, more)| times.extend(more));
+    }
+    Ok(times)
+}
+
+/// Drops the copies that ended after the quickest transfer, since they had the links more to themselves.
+fn while_all_ran(mut times: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
+    let together = times.iter().map(|times| times.iter().sum()).fold(f64::MAX, f64::min);
+    for times in &mut times {
+        let ends = times.iter().scan(0.0, |end, time| {
+            *end += time;
+            Some(*end)
+        });
+        times.truncate(ends.take_while(|&end| end <= together).count().max(1));
+    }
+    times
 }
 
 /// The seconds that each of `copies` copies took, for each transfer.
@@ -114,5 +143,29 @@ impl Transfer<'_> {
         let end = self.stream.mark()?;
         self.stream.wait()?;
         Ok(Micros(end.since(&start)?.as_secs_f64() * 1e6 / f64::from(LATENCY_COPIES)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rounds_and_median(most_rounds: usize, rounds: &[[f64; 3]]) -> (usize, f64) {
+        let mut rounds = rounds.iter();
+        let times = until_steady(most_rounds, || Ok(vec![vec![5.0; 3], rounds.next().unwrap().to_vec()])).unwrap();
+        (times[1].len() / 3, statistics::median(&times[1]))
+    }
+
+    #[test]
+    fn a_burst_of_other_traffic_is_outlasted_and_a_quiet_link_takes_one_round() {
+        let (burst, quiet) = ([5.3, 5.6, 5.9], [5.0, 5.0, 5.0]);
+        assert_eq!(rounds_and_median(5, &[quiet]), (1, 5.0));
+        assert_eq!(rounds_and_median(5, &[burst, quiet, quiet]), (3, 5.0));
+        assert_eq!(rounds_and_median(2, &[burst, burst]), (2, 5.6));
+    }
+
+    #[test]
+    fn copies_that_ran_alone_do_not_count() {
+        assert_eq!(while_all_ran(vec![vec![2.0, 2.0], vec![3.0, 2.0, 1.0]]), [vec![2.0, 2.0], vec![3.0]]);
     }
 }
