@@ -195,10 +195,11 @@ impl Load<'_> {
 
     fn network(&mut self, nic: usize, gpu_direct: bool, [direct, by_cpu]: [&Path; 2], share: f64) {
         let physics = self.physics;
-        match physics.graph.nics[nic].kind {
+        let nic = &physics.graph.nics[nic];
+        match nic.kind {
             NicKind::Socket => self.add(by_cpu, Flow::Socket, share),
             _ if !gpu_direct => self.add(by_cpu, Flow::NetworkStaged, share),
-            _ if physics.is_redirected(direct) => self.add(by_cpu, Flow::GpuDirectThroughCpu, share),
+            _ if physics.is_redirected(direct) && !nic.uses_ats => self.add(by_cpu, Flow::GpuDirectThroughCpu, share),
             _ if physics.crosses_cpu(direct) => self.add(direct, Flow::GpuDirectThroughCpu, share),
             _ => self.add(direct, Flow::GpuDirect, share),
         }

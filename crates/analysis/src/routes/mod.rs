@@ -12,7 +12,7 @@ use busbw_model::{
 };
 pub use classes::Classes;
 pub use gpu_links::GpuLinks;
-pub use pcie::{PcieRoute, lets_ats_through, numa_node, pcie_label, pcie_route};
+pub use pcie::{PcieRoute, numa_node, pcie_label, pcie_route, uses_ats};
 pub use slot::{Link, links_above};
 pub use slot_link::{SlotLink, slot_link};
 

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     Machine, NumaNode,
-    machine::{AcsControl, Device, Hop, PathLabel, PciDevice},
+    machine::{Device, Hop, PathLabel, PciDevice},
 };
 
 /// The links that traffic crosses: up from the sender, then down to the receiver.
@@ -66,7 +66,13 @@ pub fn numa_node(machine: &Machine, device: Device<'_>) -> Option<NumaNode> {
     })
 }
 
-/// Whether ACS's Direct Translated P2P bit is set, with which the traffic of a NIC that uses ATS stays in the switch.
-pub fn lets_ats_through(acs: AcsControl) -> bool {
-    acs.0 & 0x40 != 0
+/// Whether this is a NIC whose port has ACS's Direct Translated P2P bit, which is set for NICs that use ATS.
+///
+/// Such a NIC starts the transfers of both directions, so its traffic with a GPU stays in the switch whatever the
+/// other ports say. The bit does nothing for a GPU's own traffic.
+pub fn uses_ats(machine: &Machine, device: Device<'_>) -> bool {
+    const DIRECT_TRANSLATED: u16 = 0x40;
+    let Device::Nic(nic) = device else { return false };
+    let acs = nic.bus_id.and_then(|bus_id| machine.pci.slot_hops(bus_id).first()?.port?.registers.acs.value());
+    acs.is_some_and(|acs| acs.0 & DIRECT_TRANSLATED != 0)
 }

@@ -111,10 +111,11 @@ fn over_pcie(machine: &Machine, from: Device<'_>, to: Device<'_>) -> Vec<Step> {
         routes::numa_node(machine, device).map_or_else(|| "CPU".to_owned(), |node| format!("CPU, NUMA node {node}"))
     };
     let switch = |bus_id: BusId| format!("switch {bus_id}");
+    let may_be_redirected = route.switch.is_some() && ![from, to].into_iter().any(|end| routes::uses_ats(machine, end));
     let mut steps = Vec::new();
     for (level, hop) in route.up.iter().enumerate() {
         let reaches = hop.switch.map_or_else(|| cpu(from), |upstream| switch(upstream.bus_id));
-        let acs_redirect = route.switch.is_some()
+        let acs_redirect = may_be_redirected
             && hop.port.and_then(|port| port.registers.acs.value()).is_some_and(|acs| acs.redirects());
         steps.push(Step { reaches, acs_redirect, ..pcie_step(machine, from, to, level, hop) });
     }

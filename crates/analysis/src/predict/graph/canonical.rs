@@ -16,6 +16,9 @@ impl Graph {
     /// symmetry leaves a tie, one node is singled out and the rest are told apart from it.
     pub(super) fn shape_keys(&self) -> Vec<ShapeKey> {
         let mut colours: Vec<u64> = self.nodes.iter().map(|node| fingerprint(std::mem::discriminant(node))).collect();
+        for nic in self.nics.iter().filter(|nic| nic.uses_ats) {
+            colours[nic.node] = fingerprint((colours[nic.node], "ATS"));
+        }
         let mut keys: Vec<Option<ShapeKey>> = vec![None; colours.len()];
         for round in 0.. {
             self.refine(&mut colours);

@@ -92,6 +92,8 @@ pub struct GraphNic {
     pub name: String,
     pub kind: NicKind,
     pub gpu_direct: bool,
+    /// ACS does not redirect its traffic.
+    pub uses_ats: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

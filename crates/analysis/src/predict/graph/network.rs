@@ -55,7 +55,8 @@ impl Builder<'_> {
             };
             let (kind, rate) = (self.kind_of(nic), self.rate_of(nic));
             let gpu_direct = kind != NicKind::Socket && self.has_gpu_direct(nic);
-            let wire = self.add_port(card, nic.name.clone(), kind, rate, gpu_direct);
+            let (name, uses_ats) = (nic.name.clone(), routes::uses_ats(self.machine(), Device::Nic(nic)));
+            let wire = self.add_port(card, rate, |node| GraphNic { node, name, kind, gpu_direct, uses_ats });
             if let Some(guid) = nic.guid.value().filter(|&guid| guid != 0) {
                 let first = *wires.entry((guid, nic.port)).or_insert(wire);
                 if first != wire {
@@ -85,13 +86,14 @@ impl Builder<'_> {
             let upper = self.above[&self.graph.gpus[at].node];
             let link = PcieRate::new(slot.speed, Lanes::X16);
             self.hang(card, upper, link, link);
-            self.add_port(card, format!("NIC{at}"), kind, rate, kind == NicKind::Rdma);
+            let (name, gpu_direct) = (format!("NIC{at}"), kind == NicKind::Rdma);
+            self.add_port(card, rate, |node| GraphNic { node, name, kind, gpu_direct, uses_ats: false });
         }
     }
 
-    fn add_port(&mut self, card: NodeId, name: String, kind: NicKind, rate: LineRate, gpu_direct: bool) -> EdgeId {
+    fn add_port(&mut self, card: NodeId, rate: LineRate, nic_at: impl FnOnce(NodeId) -> GraphNic) -> EdgeId {
         let node = self.graph.add_node(Node::Port(self.graph.nics.len()));
-        self.graph.nics.push(GraphNic { node, name, kind, gpu_direct });
+        self.graph.nics.push(nic_at(node));
         self.graph.join(card, node, Medium::Wire(rate), rate.bandwidth(), rate.bandwidth())
     }
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::wires;
 use crate::{
     doctor::{Confidence, Finding, Fix, Outcome, Rule, Severity},
-    routes::{lets_ats_through, pcie_route},
+    routes::{pcie_route, uses_ats},
     rules::{
         gpu_names,
         p2p::copies::{self, PairRate},
@@ -100,8 +100,9 @@ fn crossed<'a>(machine: &'a Machine, may_use_p2p: fn(&GpuPair<'a>) -> bool) -> C
             continue;
         };
         let ports = route.up.iter().chain(&route.down).filter_map(|hop| hop.port);
-        let uses_ats = route.down.last().and_then(|hop| hop.port?.registers.acs.value()).is_some_and(lets_ats_through);
-        crossed.in_switches.extend(ports.filter(|_| !uses_ats));
+        if !uses_ats(machine, Device::Nic(&nic)) {
+            crossed.in_switches.extend(ports);
+        }
     }
     let has_parent =
         |bus_id: Option<BusId>| bus_id.and_then(|it| machine.pci.get(it)).is_some_and(|it| it.parent.is_known());
@@ -296,8 +297,15 @@ fn firmware_fix(machine: &Machine) -> Fix {
 
 #[cfg(test)]
 mod tests {
+    use busbw_model::Collective;
+
     use super::*;
-    use crate::rules::{check, pcie::synthetic::*};
+    use crate::{
+        Scenario,
+        doctor::{Policy, diagnose},
+        predict::{LARGE, Predictor},
+        rules::{check, pcie::synthetic::*},
+    };
 
     #[test]
     fn the_fix_names_just_the_ports_that_traffic_crosses() {
@@ -311,6 +319,41 @@ mod tests {
     fn source_validation_alone_and_cards_without_p2p_are_no_alarm() {
         assert!(check(&RULE, &switched(L40S, &REDIRECTS.replace("Redir+", "Redir-"))).is_empty());
         assert!(check(&RULE, &switched(RTX_4090, REDIRECTS)).is_empty());
+    }
+
+    #[test]
+    fn direct_translated_p2p_does_not_spare_the_traffic_between_gpus() {
+        let cost = |control: &str| {
+            let evidence = busbw_ingest::read_text("paste.txt", &switched(L40S, control));
+            let findings = diagnose(&evidence, &Policy::default()).findings;
+            findings.into_iter().find(|it| it.rule == RULE.id).and_then(|it| it.cost).expect("the finding is priced")
+        };
+        let priced = cost(&REDIRECTS.replace("DirectTrans-", "DirectTrans+"));
+        assert!(priced.fixed_gbs > priced.now_gbs * 1.5, "{priced:?}");
+        assert_eq!(priced, cost(REDIRECTS));
+    }
+
+    #[test]
+    fn a_nic_with_ats_is_spared_in_the_finding_and_the_prediction_alike() {
+        let seen = |gpu_port: &str, nic_port: &str| {
+            let rate = link((16, 16), (16, 16));
+            let paste = [
+                bridge("00:01.0", "Root", "01", &link((16, 8), (16, 8))),
+                bridge("01:00.0", "Upstream", "02", &link((16, 8), (16, 8))),
+                bridge("02:00.0", "Downstream", "03", &format!("{rate}\n{gpu_port}")),
+                bridge("02:01.0", "Downstream", "04", &format!("{rate}\n{nic_port}")),
+                gpu("03:00.0", L40S, &rate),
+                format!("04:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]\n{rate}\n"),
+            ]
+            .concat();
+            let machine = busbw_ingest::read_text("paste.txt", &paste).hosts.remove(0);
+            let two_nodes = Predictor::new(&Scenario { nodes: 2, ..Scenario::new(machine) }).unwrap();
+            (check(&RULE, &paste).len(), two_nodes.at(Collective::AllReduce, LARGE).busbw)
+        };
+        let (clear, with_ats) = (REDIRECTS.replace('+', "-"), REDIRECTS.replace("DirectTrans-", "DirectTrans+"));
+        let (healthy, redirected) = (seen(&clear, &clear), seen(REDIRECTS, REDIRECTS));
+        assert!(redirected.0 == 1 && redirected.1 < healthy.1, "{redirected:?} beside {healthy:?}");
+        assert_eq!(seen(REDIRECTS, &with_ats), (0, healthy.1));
     }
 
     #[test]
