@@ -30,8 +30,10 @@ impl<'a> PairMatrix<'a> {
             let near = report.pairs.iter().filter(|pair| ends(pair).iter().any(|host| involved.contains(host)));
             shown = bad.iter().copied().chain(near).flat_map(ends).unique().take(most).collect();
         }
+        let unjudged = report.pairs.iter().filter(|pair| pair.status == Status::Unchecked).count();
         let scope = match bad.len() {
-            0 => format!("All {} are fine.", count(report.pairs.len(), "pair")),
+            0 if unjudged == 0 => format!("All {} are fine.", count(report.pairs.len(), "pair")),
+            0 => format!("No pair failed, but {unjudged} of {} had no peers to compare with.", report.pairs.len()),
             bad => {
                 format!("Bad pairs: {bad} of {}. Only nodes near them are shown; the JSON has all.", report.pairs.len())
             }
@@ -45,6 +47,12 @@ impl<'a> PairMatrix<'a> {
 
     pub fn cell(&self, row: usize, column: usize) -> Option<&'a PairCell> {
         self.cells.get(&[self.hosts[row], self.hosts[column]]).copied()
+    }
+
+    /// What the question marks mean, if there are any.
+    pub fn doubt(&self) -> Option<&'static str> {
+        let mut shown = (0..self.hosts.len()).tuple_combinations().filter_map(|(row, column)| self.cell(row, column));
+        shown.any(|pair| pair.status == Status::Unchecked).then_some("A ? ran, but had no peers to compare with.")
     }
 
     /// One pair needs no matrix.

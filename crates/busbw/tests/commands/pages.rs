@@ -189,3 +189,22 @@ fn chromium(folder: &Path, arguments: &[&str]) -> String {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
+
+#[test]
+fn pairs_without_peers_are_not_called_fine() {
+    // Each pair ran another size, so that no two compare.
+    let pair = |number: u32| {
+        let first = format!("node{:04} device 1", 2 * number);
+        run(2 * number, "L40S", 16.0)
+            .replace(&first, &format!("node{:04} device 0", 2 * number + 1))
+            .replace("1073741824 268435456", &format!("{} {}", (number + 1) << 26, (number + 1) << 24))
+    };
+    let report = |pairs: u32, format: &str| {
+        busbw_reading(&format!("cluster report - --format {format}"), &(0..pairs).map(pair).collect::<String>()).stdout
+    };
+    for format in ["text", "html"] {
+        let (matrix, summary) = (report(2, format), report(12, format));
+        assert!(matrix.contains("A ? ran, but had no peers"), "{matrix}");
+        assert!(summary.contains("12 of 12 had no peers") && !summary.contains("are fine"), "{summary}");
+    }
+}

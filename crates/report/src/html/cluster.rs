@@ -166,16 +166,17 @@ fn matrix(report: &Acceptance) -> Markup {
             let is_low = pair.status == Status::Fail;
             let text = pair
                 .share
-                .map_or_else(|| if is_low { "x" } else { "✓" }.to_owned(), |share| format!("{:.0}", 100.0 * share));
+                .map_or_else(|| if is_low { "x" } else { "?" }.to_owned(), |share| format!("{:.0}", 100.0 * share));
             Cell { text, heat: pair.share.map_or(0.0, |share| share.powi(3)), is_low }
         })
     };
     let names = matrix.hosts.iter().map(ToString::to_string).collect_vec();
     let caption = "Each pair's bandwidth in percent of its peers'. ! is bad, x gave no sound result, and an empty cell was not run.";
+    let caption = std::iter::once(caption).chain(matrix.doubt()).join(" ");
     html! {
         @if matrix.is_worth_drawing() || matrix.scope.is_some() { h2 { "Pairs" } }
         @if let Some(scope) = &matrix.scope { p { (scope) } }
-        @if matrix.is_worth_drawing() { (figure(heat_map(&names, &names, cell), caption)) }
+        @if matrix.is_worth_drawing() { (figure(heat_map(&names, &names, cell), &caption)) }
     }
 }
 

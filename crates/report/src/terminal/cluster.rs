@@ -134,6 +134,7 @@ fn matrix(page: &mut Page, report: &Acceptance) {
     let names = &matrix.hosts;
     let width = if names.len() * 2 <= MOST_IN_MATRIX { 2 } else { 1 };
     page.paragraph("Pairs: . is fine, a digit is tenths of the usual bandwidth, and x failed");
+    matrix.doubt().iter().for_each(|doubt| page.paragraph(doubt));
     let ruler = (1..=names.len()).map(|number| format!("{:>width$}", number % 10)).join("");
     page.line(&[(FAINT, &format!("{:<1$}{ruler}", "", LABEL_WIDTH + 3))]);
     for (row, &name) in names.iter().enumerate() {
@@ -152,6 +153,7 @@ fn cell_mark(cell: Option<&PairCell>) -> (Style, char) {
         None => (PLAIN, ' '),
         Some((Status::Fail, None)) => (BAD, 'x'),
         Some((Status::Fail, Some(share))) => (BAD, char::from_digit((share * 10.0) as u32, 10).unwrap_or('9')),
+        Some((Status::Unchecked, _)) => (PLAIN, '?'),
         Some(_) => (PLAIN, '.'),
     }
 }
