@@ -95,6 +95,13 @@ fn small_buffers(collective: Collective, ranks: usize) -> String {
     )
 }
 
+/// Whether figures that all come from the same runs can stand: after `fewest` if steady, else after twice that and one.
+fn has_enough<'a>(figures: impl IntoIterator<Item = &'a Vec<[f64; 2]>>, fewest: usize) -> bool {
+    let mut figures = figures.into_iter().peekable();
+    let done = figures.peek().map_or(0, |runs| runs.len());
+    done > 2 * fewest || done >= fewest && figures.all(|runs| is_steady(runs))
+}
+
 fn is_steady(runs: &[[f64; 2]]) -> bool {
     [0, 1].into_iter().all(|side| {
         let middle = median(runs.iter().map(|run| run[side]));
@@ -159,10 +166,7 @@ impl Compare {
     fn times(&self, collective: Collective, ranks: usize, flags: &str, repeats: usize) -> Result<Times> {
         let (mut times, own_flags) = (Times::new(), format!("bench {collective} --format nccl-tests {flags}"));
         let settings = if ranks > 1 { small_buffers(collective, ranks) } else { String::new() };
-        for done in 0..=2 * repeats {
-            if done >= repeats && times.values().all(|runs| is_steady(runs)) {
-                break;
-            }
+        while !has_enough(times.values(), repeats) {
             let peer = table(&self.launch(ranks, &settings, &self.peer(collective), flags)?.0);
             let own = table(&self.launch(ranks, &settings, &self.busbw, &own_flags)?.0);
             let sizes = |rows: &[[f64; 3]]| rows.iter().map(|row| row[0]).collect_vec();
@@ -217,10 +221,7 @@ impl Compare {
             ("device_to_host_bidirectional_memcpy_ce", false, true),
         ];
         let (mut figures, mut seconds) = (vec![Vec::new(); TESTS.len()], Vec::new());
-        for done in 0..=2 * self.repeats {
-            if done >= self.repeats && figures.iter().all(|runs| is_steady(runs)) {
-                break;
-            }
+        while !has_enough(&figures, self.repeats) {
             let (peer, peer_seconds) = run(Command::new(&self.nvbandwidth).arg("-t").args(TESTS.map(|test| test.0)))?;
             let (own, own_seconds) = run(Command::new(&self.busbw).args(["bench", "links", "--format", "json"]))?;
             let links = serde_json::from_str::<SavedResults>(&own)?.results.links;

@@ -115,8 +115,7 @@ fn over_pcie(machine: &Machine, from: Device<'_>, to: Device<'_>) -> Vec<Step> {
     let mut steps = Vec::new();
     for (level, hop) in route.up.iter().enumerate() {
         let reaches = hop.switch.map_or_else(|| cpu(from), |upstream| switch(upstream.bus_id));
-        let acs_redirect = may_be_redirected
-            && hop.port.and_then(|port| port.registers.acs.value()).is_some_and(|acs| acs.redirects());
+        let acs_redirect = may_be_redirected && hop.port.is_some_and(|port| port.redirects());
         steps.push(Step { reaches, acs_redirect, ..pcie_step(machine, from, to, level, hop) });
     }
     if route.switch.is_none() && cpu(from) != cpu(to) {

@@ -229,6 +229,11 @@ impl PciDevice {
             || catalog::is_rdma_adapter(self.vendor(), self.id.value());
         self.class.value().is_some_and(PciClass::is_network) && is_fast && !self.virtual_function
     }
+
+    /// Whether this port's ACS is known to send peer traffic up to the CPU.
+    pub fn redirects(&self) -> bool {
+        self.registers.acs.value().is_some_and(AcsControl::redirects)
+    }
 }
 
 impl PciTree {

@@ -123,8 +123,7 @@ impl<'a> Builder<'a> {
     }
 
     fn mark_port(&mut self, edge: EdgeId, hop: Hop<'_>) {
-        let acs = hop.port.and_then(|port| port.registers.acs.value());
-        self.graph.edges[edge].redirects = acs.is_some_and(|acs| acs.redirects());
+        self.graph.edges[edge].redirects = hop.port.is_some_and(|port| port.redirects());
         if let Some(BridgeKind::IntelChipset { uplink }) = hop.chipset() {
             let cpu = self.graph.edges[edge].to;
             let dmi = *self

@@ -93,16 +93,14 @@ fn crossed<'a>(machine: &'a Machine, may_use_p2p: fn(&GpuPair<'a>) -> bool) -> C
         if route.switch.is_some() { &mut crossed.in_switches } else { &mut crossed.through_cpu }.extend(ports);
     }
     let rdma_gpus = machine.gpus.iter().filter(|gpu| peers::stock_p2p(gpu) != Some(false));
-    for (gpu, adapter) in rdma_gpus.clone().cartesian_product(wires::nics(machine).collect_vec()) {
-        let nic = Nic { bus_id: Some(adapter.bus_id), ..Nic::default() };
-        let Some(route) = pcie_route(machine, Device::Gpu(gpu), Device::Nic(&nic)).filter(|it| it.switch.is_some())
+    let nics = wires::nics(machine).map(|adapter| Nic { bus_id: Some(adapter.bus_id), ..Nic::default() });
+    let nics = nics.filter(|nic| !uses_ats(machine, Device::Nic(nic))).collect_vec();
+    for (gpu, nic) in rdma_gpus.clone().cartesian_product(&nics) {
+        let Some(route) = pcie_route(machine, Device::Gpu(gpu), Device::Nic(nic)).filter(|it| it.switch.is_some())
         else {
             continue;
         };
-        let ports = route.up.iter().chain(&route.down).filter_map(|hop| hop.port);
-        if !uses_ats(machine, Device::Nic(&nic)) {
-            crossed.in_switches.extend(ports);
-        }
+        crossed.in_switches.extend(route.up.iter().chain(&route.down).filter_map(|hop| hop.port));
     }
     let has_parent =
         |bus_id: Option<BusId>| bus_id.and_then(|it| machine.pci.get(it)).is_some_and(|it| it.parent.is_known());
@@ -112,11 +110,10 @@ fn crossed<'a>(machine: &'a Machine, may_use_p2p: fn(&GpuPair<'a>) -> bool) -> C
 }
 
 fn redirecting<'a>(ports: &[&'a PciDevice]) -> Vec<&'a PciDevice> {
-    let redirects = |port: &&PciDevice| port.registers.acs.value().is_some_and(AcsControl::redirects);
     ports
         .iter()
         .copied()
-        .filter(redirects)
+        .filter(|port| port.redirects())
         .sorted_by_key(|port| port.bus_id)
         .dedup_by(|a, b| a.bus_id == b.bus_id)
         .collect()
@@ -297,13 +294,11 @@ fn firmware_fix(machine: &Machine) -> Fix {
 
 #[cfg(test)]
 mod tests {
-    use busbw_model::Collective;
-
     use super::*;
     use crate::{
         Scenario,
         doctor::{Policy, diagnose},
-        predict::{LARGE, Predictor},
+        predict::large_all_reduce,
         rules::{check, pcie::synthetic::*},
     };
 
@@ -347,8 +342,8 @@ mod tests {
             ]
             .concat();
             let machine = busbw_ingest::read_text("paste.txt", &paste).hosts.remove(0);
-            let two_nodes = Predictor::new(&Scenario { nodes: 2, ..Scenario::new(machine) }).unwrap();
-            (check(&RULE, &paste).len(), two_nodes.at(Collective::AllReduce, LARGE).busbw)
+            let two_nodes = Scenario { nodes: 2, ..Scenario::new(machine) };
+            (check(&RULE, &paste).len(), large_all_reduce(&two_nodes).unwrap())
         };
         let (clear, with_ats) = (REDIRECTS.replace('+', "-"), REDIRECTS.replace("DirectTrans-", "DirectTrans+"));
         let (healthy, redirected) = (seen(&clear, &clear), seen(REDIRECTS, REDIRECTS));
