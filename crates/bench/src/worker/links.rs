@@ -21,8 +21,6 @@ use crate::{
     protocol::{Activity, Assembly, Event, Phase},
 };
 
-/// The size of each buffer: 5 ms of a Gen5 x16 link.
-const BUFFER: Bytes = Bytes::mib(256);
 /// How long links are kept busy before their state is read, for power saving to let go of them.
 const WAKING: Duration = Duration::from_millis(200);
 
@@ -32,7 +30,7 @@ pub(super) fn run(party: &Party, driver: &'static Driver, devices: &[Device], ex
     party.starting("opening the GPUs");
     let gpus: Vec<_> = devices.iter().map(|device| driver.open(device)).try_collect()?;
     let free: Vec<_> = gpus.iter().map(|gpu| gpu.free_memory()).try_collect()?;
-    let bytes = free.iter().map(|free| free.0 / 4).fold(BUFFER.0, u64::min);
+    let bytes = free.iter().map(|free| free.0 / 4).fold(buffer_size(extent).0, u64::min);
     let stations: Vec<_> =
         (0..).zip(devices).zip(gpus).map(|((rank, it), gpu)| Station::new(rank, it, gpu, bytes)).try_collect()?;
 
@@ -51,6 +49,14 @@ pub(super) fn run(party: &Party, driver: &'static Driver, devices: &[Device], ex
     test.host_copies()?;
     test.pair_copies()?;
     test.hold_load()
+}
+
+/// 5 or 10 ms of a Gen5 x16 link. Pinning more would take longer than the copies do.
+fn buffer_size(extent: Extent) -> Bytes {
+    match extent {
+        Extent::Short => Bytes::mib(256),
+        Extent::Full => Bytes::mib(512),
+    }
 }
 
 /// A GPU with a buffer and a stream for each direction.

@@ -15,15 +15,8 @@ use crate::{
     statistics,
 };
 
-/// Each timed copy is sized to take this long, which makes its set-up a thousandth of it.
-const COPY_TIME: Duration = Duration::from_millis(5);
-const PEER_COPIES: usize = 8;
-/// Host memory is shared with whatever else runs, so its rate wavers more.
-const HOST_COPIES: usize = 24;
 /// Copies whose times spread more than this share their way with other traffic, which comes and goes.
 const STEADY: f64 = 0.005;
-/// Such copies get this many rounds, which outlast a burst of it.
-const MOST_ROUNDS: usize = 5;
 /// The size of the copy that tells how large the timed ones should be.
 const PROBE: Bytes = Bytes::mib(4);
 const LATENCY_COPIES: u32 = 32;
@@ -45,11 +38,32 @@ pub(super) struct End<'a> {
     pub stream: Stream,
 }
 
+/// How long each timed copy is sized to take, and how many there are.
+struct Pace {
+    copy_time: Duration,
+    copies_a_round: usize,
+    most_rounds: usize,
+}
+
+impl Pace {
+    fn of(route: LinkRoute, extent: Extent) -> Self {
+        let (millis, copies_a_round, most_rounds) = match (route.p2p, extent) {
+            (Some(_), _) => (5, 8, 1),
+            // Host memory is shared with whatever else runs, so its rate wavers more.
+            (None, Extent::Short) => (5, 24, 1),
+            // With both ways busy, an H100 took up to 50 us to start a copy, which is 1% of 5 ms.
+            (None, Extent::Full) => (20, 8, 5),
+        };
+        Self { copy_time: Duration::from_millis(millis), copies_a_round, most_rounds }
+    }
+}
+
 /// Runs the transfers at the same time. Each figure is from the stretch in which all were running.
 pub(super) fn measure(transfers: &[Transfer<'_>], extent: Extent, seed: u64) -> Outcome<Vec<LinkResult>> {
+    let pace = Pace::of(transfers[0].route, extent);
     let probes: Vec<_> = transfers.iter().map(|transfer| transfer.limited_to(PROBE.0)).collect();
     let sized = |(transfer, probe, times): (&Transfer<'_>, &Transfer<'_>, Vec<f64>)| {
-        let bytes = probe.from.span.bytes() as f64 * COPY_TIME.as_secs_f64() / times[0].max(1e-6);
+        let bytes = probe.from.span.bytes() as f64 * pace.copy_time.as_secs_f64() / times[0].max(1e-6);
         (transfer.from.span.bytes().min(bytes as u64) / 4096).max(1) * 4096
     };
     let sizes: Vec<_> = izip!(transfers, &probes, timed(&probes, 1)?).map(sized).collect();
@@ -60,12 +74,7 @@ pub(super) fn measure(transfers: &[Transfer<'_>], extent: Extent, seed: u64) -> 
         from.inspector.fill(from.span, pattern(number))?;
     }
     transfers.iter().try_for_each(|transfer| transfer.from.stream.wait())?;
-    let (copies, most_rounds) = match (transfers[0].route.p2p, extent) {
-        (Some(_), _) => (PEER_COPIES, 1),
-        (None, Extent::Full) => (HOST_COPIES, MOST_ROUNDS),
-        (None, _) => (HOST_COPIES, 1),
-    };
-    let times = until_steady(most_rounds, || timed(&transfers, copies).map(while_all_ran))?;
+    let times = until_steady(pace.most_rounds, || timed(&transfers, pace.copies_a_round).map(while_all_ran))?;
 
     let mut results = Vec::new();
     for (number, (transfer, times)) in transfers.iter().zip(times).enumerate() {
