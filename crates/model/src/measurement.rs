@@ -19,6 +19,8 @@ pub struct Measurement {
     /// `None` where an excerpt leaves it open.
     pub node_count: Option<u32>,
     pub rows: Vec<Row>,
+    /// Whether it comes from busbw's own results, rather than from a table in nccl-tests' form.
+    pub by_busbw: bool,
     /// Only busbw's own results tell it.
     pub started_at: Option<jiff::Timestamp>,
     pub nccl_version: Option<Version>,

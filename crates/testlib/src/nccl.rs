@@ -52,7 +52,7 @@ fn at_group_end(work: impl FnOnce() + 'static) {
 
 fn log(line: &str) {
     if let Some(path) = env::var_os("NCCL_DEBUG_FILE") {
-        let line = format!("{}:1:1 [0] NCCL INFO {line}\n", busbw_host::network::host_name());
+        let line = format!("{}:{}:1 [0] NCCL INFO {line}\n", busbw_host::network::host_name(), process::id());
         File::options().append(true).create(true).open(path).unwrap().write_all(line.as_bytes()).unwrap();
     }
 }
@@ -132,10 +132,15 @@ export! {
     }
     ncclCommInitRank (handle: Out<Via>, ranks: i32, id: UniqueId, rank: i32) {
         let (communicator, gpu) = (leak(Communicator::default()), CURRENT_GPU.get());
+        let about = format!("comm {communicator:p} rank {rank} nranks {ranks} cudaDev {gpu} nvmlDev {gpu} busId {:x}000", gpu + 1);
+        log(&format!("ncclCommInitRank {about} commId 0x1 - Init START"));
         hang_if(afflicts("init-hang", gpu));
         let directory = raw::text(id.0.as_ptr().expose_provenance()).to_str().unwrap().parse().unwrap();
         let connecting = thread::spawn(move || Mesh::connect(directory, rank as usize, ranks as usize, gpu).unwrap());
-        at_group_end(move || assert!(communicator.mesh.set(connecting.join().unwrap()).is_ok()));
+        at_group_end(move || {
+            assert!(communicator.mesh.set(connecting.join().unwrap()).is_ok());
+            log(&format!("ncclCommInitRank {about} commId 0x1 - Init COMPLETE"));
+        });
         let (next, transport) = ((rank + 1) % ranks, if is_p2p_off() { "SHM/direct/direct" } else { "P2P/CUMEM" });
         let transport = settings::value("via").unwrap_or(transport.to_owned());
         log(&format!("Channel 00/0 : {rank}[{rank}] -> {next}[{next}] via {transport}"));

@@ -20,6 +20,17 @@ fn the_default_sweep_fits_memory_and_says_what_nccl_chose() {
 }
 
 #[test]
+fn a_run_on_one_gpu_gets_a_note_and_no_advice_about_mpi() {
+    let rig = Rig::new(1, "");
+    let runs = ["a", "b"].map(|name| rig.run(&format!("bench -e 8 --format json --output {name}.json")));
+    for ran in runs.iter().chain([&rig.run_on_files("a.json b.json --format json")]) {
+        let report = ran.json();
+        let lone = items(&report["findings"]).iter().find(|finding| finding["rule"] == "single-rank").unwrap();
+        assert_eq!([&report["verdict"], &lone["severity"]], ["healthy", "note"]);
+    }
+}
+
+#[test]
 fn every_collective_is_right_with_cuda_and_with_hip() {
     for rig in [Rig::new(3, ""), Rig::bare(busbw_testlib::AMD, "gpus=3")] {
         let results = rig.run("bench all -b 1000 -e 1000 -n 2 -r 1 --format json").results();

@@ -116,6 +116,7 @@ pub(super) fn measurement(results: &Results, sweep: &Sweep) -> Measurement {
         rank_count: Some(sweep.ranks),
         node_count: Some(results.members(sweep).map(|member| &member.host).unique().count() as u32),
         rows: sweep.points.iter().map(row).collect(),
+        by_busbw: true,
         started_at: results.environment.started_at,
         nccl_version: results.environment.library_version,
         transports: sweep.transports.iter().cloned().collect(),

@@ -1,6 +1,6 @@
 //! Processes that were launched together each ran alone.
 
-use busbw_model::Evidence;
+use busbw_model::{Evidence, job::Rank};
 use itertools::Itertools;
 
 use crate::{
@@ -43,22 +43,27 @@ fn check(context: &Context<'_>) -> Outcome {
 }
 
 fn alone(evidence: &Evidence) -> Option<Finding> {
-    let job = &evidence.job;
-    let (_, line) = job.rank_count.with_source().filter(|(count, _)| **count == 1)?;
-    let processes = evidence
-        .measurements
-        .iter()
-        .flat_map(|run| &run.ranks)
-        .chain(&job.ranks)
-        .map(|rank| (&rank.host, rank.pid))
-        .unique()
-        .count();
-    let finding = match processes {
-        2.. => Finding::warning(format!("{processes} processes each ran with one rank, so no data moved between GPUs"))
-            .confidence(Confidence::Likely),
+    let (_, line) = evidence.job.rank_count.with_source().filter(|(count, _)| **count == 1)?;
+    let finding = match copies_of_the_job(evidence) {
+        processes @ 2.. => {
+            Finding::warning(format!("{processes} processes each ran with one rank, so no data moved between GPUs"))
+                .confidence(Confidence::Likely)
+        }
         _ => Finding::note("the job had one rank, so no data moved between GPUs and the bus bandwidth is 0"),
     };
     Some(finding.evidence([line]))
+}
+
+/// The most processes that may have been launched together. Those ran one collective, and show in the same kind of output.
+fn copies_of_the_job(evidence: &Evidence) -> usize {
+    // busbw needs no MPI to join its processes, and its log comes from a smoke test in a process of its own.
+    if evidence.measurements.iter().any(|run| run.by_busbw) {
+        return 1;
+    }
+    let ranks = evidence.measurements.iter().flat_map(|run| run.ranks.iter().map(|rank| (run.collective, rank)));
+    let groups = ranks.into_group_map().into_values().chain([evidence.job.ranks.iter().collect()]);
+    let processes = |ranks: Vec<&Rank>| ranks.iter().unique_by(|rank| (&rank.host, rank.pid)).count();
+    groups.map(processes).max().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -72,6 +77,20 @@ mod tests {
     fn a_launcher_whose_processes_do_not_join_is_reported() {
         assert!(!is_calm(&RULE, &format!("$ mpirun -np 2 ./all_reduce_perf -n 50\n{ONE_PROCESS}")));
         assert!(!is_calm(&RULE, &format!("# nThread 1 nGpus 1 minBytes 8\n{ONE_PROCESS}")));
+    }
+
+    #[test]
+    fn lone_processes_are_suspect_only_if_they_ran_the_same_test() {
+        let run = |test: &str, pid: u32| {
+            let header = ONE_PROCESS.replace("Pid 7", &format!("Pid {pid}"));
+            format!(
+                "# Collective test starting: {test}_perf\n{header}8 2 float sum -1 5.0 0.00 0.00 0 5.0 0.00 0.00 0\n# Avg bus bandwidth : 0\n"
+            )
+        };
+        assert!(!is_calm(&RULE, &(run("all_reduce", 7) + &run("all_reduce", 8))));
+        assert!(is_calm(&RULE, &(run("all_reduce", 7) + &run("reduce_scatter", 8))));
+        let other_run = log("n1", &["INFO comm 0x1 rank 0 nranks 1 cudaDev 0 busId 1b000 - Init COMPLETE"]);
+        assert!(is_calm(&RULE, &(run("all_reduce", 7) + &other_run)));
     }
 
     #[test]
