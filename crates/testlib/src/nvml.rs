@@ -3,6 +3,7 @@
 use std::{
     fs,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    thread,
     time::Duration,
 };
 
@@ -80,7 +81,10 @@ export! {
     }
     nvmlDeviceGetMaxPcieLinkWidth (_gpu: usize, lanes: Out<u32>) { lanes.set(16) }
     nvmlDeviceGetCurrPcieLinkWidth (gpu: usize, lanes: Out<u32>) { lanes.set(if gpu == 1 && has_file("narrow-while") { 8 } else { 16 }) }
-    nvmlDeviceGetTemperature (gpu: usize, _sensor: u32, celsius: Out<u32>) { celsius.set(if afflicts("hot", gpu) { 92 } else { 40 }) }
+    nvmlDeviceGetTemperature (gpu: usize, _sensor: u32, celsius: Out<u32>) {
+        thread::sleep(Duration::from_millis(settings::value("sensor-ms").unwrap_or(0)));
+        celsius.set(if afflicts("hot", gpu) { 92 } else { 40 })
+    }
     nvmlDeviceGetCurrentClocksEventReasons (gpu: usize, reasons: Out<u64>) { reasons.set(if afflicts("hot", gpu) { 0x48 } else { 1 }) }
     nvmlDeviceGetComputeRunningProcesses_v2 (gpu: usize, count: Out<u32>, first: Out<u32>) {
         count.set(afflicts("busy", gpu).into());
@@ -103,7 +107,7 @@ export! {
     nvmlEventSetCreate (events: Out<usize>) { events.set(1) }
     nvmlDeviceRegisterEvents () {}
     nvmlEventSetWait_v2 (_events: usize, event: Out<[usize; 3]>, _milliseconds: u32) {
-        let is_due = EVENT_POLLS.fetch_add(1, Ordering::SeqCst) > 0;
+        let is_due = EVENT_POLLS.fetch_add(1, Ordering::SeqCst) >= settings::value("xid-after").unwrap_or(1);
         let Some(gpu) = settings::value("xid").filter(|_| is_due && !HAS_SENT_XID.swap(true, Ordering::SeqCst)) else { return TIMEOUT };
         event.set([gpu, 8, 74])
     }

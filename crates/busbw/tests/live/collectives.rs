@@ -58,6 +58,7 @@ fn an_older_library_is_asked_only_for_what_it_has() {
 fn scaling_runs_on_ever_more_gpus() {
     let results = Rig::new(6, "").run("bench --scaling -b 1K -e 1K --format json").results();
     assert_eq!(each(&results["sweeps"], "ranks"), json!([2, 4, 6]));
+    assert_eq!(results["verdict"], "healthy");
 }
 
 #[test]
@@ -87,6 +88,12 @@ fn a_soak_lines_traffic_up_with_heat_errors_and_xids() {
     assert!(last["gpus"][1]["errors"].as_u64() > Some(0));
     assert_eq!(ticks.iter().flat_map(|tick| items(&tick["gpus"][1]["xids"])).collect::<Vec<_>>(), [74]);
     assert!(items(&each(&results["findings"], "rule")).contains(&json!("gpu-xid")));
+}
+
+#[test]
+fn a_slow_reading_still_reaches_the_soaks_last_tick() {
+    let results = Rig::new(2, "sensor-ms=400").run("bench --duration 0.1 -e 4K --format json").results();
+    assert_eq!(each(&items(&results["soak"]).last().unwrap()["gpus"], "celsius"), json!([40, 40]));
 }
 
 #[test]

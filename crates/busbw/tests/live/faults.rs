@@ -46,6 +46,12 @@ fn a_gpu_that_hangs_with_every_partner_is_named() {
 }
 
 #[test]
+fn an_xid_that_comes_while_a_stall_is_narrowed_is_kept() {
+    let (_, json) = failed(&Rig::new(2, "hang=1,xid=1,xid-after=2"), SWEEP);
+    assert!(alarms(&json).contains(&"gpu-xid"));
+}
+
+#[test]
 fn start_up_has_a_deadline_too() {
     let (ran, _) = failed(&Rig::new(1, "init-hang=0"), "bench --startup-timeout 2");
     ran.expect(1, &["rank 0 on", "stalled for 2 s while forming the communicator"]);

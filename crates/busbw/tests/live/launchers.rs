@@ -4,7 +4,7 @@ use std::env;
 
 use serde_json::json;
 
-use crate::rig::{BUSBW, Ran, Rig, alarms, each};
+use crate::rig::{BUSBW, Ran, Rig, alarms, each, items};
 
 const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -np 3";
 const MPICH: &str = "mpirun.mpich -iface lo -np 3";
@@ -68,16 +68,16 @@ fn mpirun_inside_an_allocation() {
     assert_eq!(results["sweeps"][0]["ranks"], 3);
 }
 
-/// Rank 1 has a host name of its own, and a GPU that is hot and reports an Xid.
+/// Rank 1 has a host name of its own, and a GPU that is hot, slow to read, and reports an Xid.
 #[test]
 #[ignore = "needs MPICH, and root for a host name"]
 fn a_soak_watches_the_other_hosts_too() {
     let rig = Rig::new(1, "");
-    let far = "exec unshare --uts sh -c 'hostname far && exec env BUSBW_TEST=gpus=1,hot=0,xid=0 \"$@\"' sh \"$@\"";
+    let far = "exec unshare --uts sh -c 'hostname far && exec env BUSBW_TEST=gpus=1,hot=0,xid=0,sensor-ms=400 \"$@\"' sh \"$@\"";
     rig.write("rank", format!("[ \"$PMI_RANK\" = 0 ] && exec \"$@\"\n{far}\n"));
     let ran = launch(&rig, "mpirun.mpich -iface lo -np 2 sh rank", "--duration 4 -e 16K --format json");
     let results = ran.json();
-    assert_eq!(each(&results["soak"][0]["gpus"], "host"), json!([null, "far"]), "{ran:?}");
+    assert!(items(&results["soak"]).iter().all(|tick| each(&tick["gpus"], "host") == json!([null, "far"])), "{ran:?}");
     assert_eq!(each(&results["soak"][0]["gpus"], "celsius"), json!([40, 92]));
     assert!(["gpu-xid", "gpu-throttled"].iter().all(|rule| alarms(&results).contains(rule)), "{ran:?}");
     ran.expect(1, &["0000:01:00.0 on far was throttled"]);

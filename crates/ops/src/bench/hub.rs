@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    iter,
     net::TcpStream,
     sync::{
         Arc, Mutex, PoisonError, Weak,
@@ -77,6 +78,8 @@ struct Run<'a> {
     arrived: Vec<Contribution>,
     /// The first process of each host that is sampled, with the job's GPUs there.
     sampled: Vec<(usize, Vec<BusId>)>,
+    /// The readings that were asked for and have not come yet.
+    readings_due: usize,
     listener: &'a mut dyn Listener,
     monitor: Option<&'a Monitor>,
 }
@@ -116,11 +119,28 @@ impl Hub {
         }
         let processes = (0..).zip(hosts).map(|(number, host)| Process::new(number, host)).collect();
         let parties = hosts.len() * threads as usize;
-        let mut run =
-            Run { hub: self, processes, parties, arrived: Vec::new(), sampled: Vec::new(), listener, monitor };
-        let outcome = run.watch();
+        let (arrived, sampled) = (Vec::new(), Vec::new());
+        let mut run = Run { hub: self, processes, parties, arrived, sampled, readings_due: 0, listener, monitor };
+        let outcome = run.watch().and_then(|()| run.await_readings());
         let stopped = run.stop(outcome.is_ok());
         outcome.and(stopped)
+    }
+
+    /// Hands on the readings that came after the last stage. Each may be the only one with an Xid.
+    pub fn take_last_readings(&self, listener: &mut dyn Listener) {
+        self.inbox.1.try_iter().for_each(|input| drop(self.sift(input, listener)));
+    }
+
+    /// Gives a reading to the listener, and returns any other message with its sender.
+    fn sift(&self, input: Input, listener: &mut dyn Listener) -> Option<(usize, Option<Upward>)> {
+        match input {
+            Input::Sample(sample) => listener.sample(sample),
+            Input::From(index, Some(Upward::Vitals { gpus, is_loaded })) => {
+                listener.vitals(HostName::new(&self.hosts[index]), gpus, is_loaded);
+            }
+            Input::From(index, message) => return Some((index, message)),
+        }
+        None
     }
 
     pub fn dismiss(self, status: u8) {
@@ -169,25 +189,40 @@ impl Run<'_> {
         let mut last_progress = Instant::now();
         let mut limit = self.limit();
         while self.processes.iter().any(|process| !process.is_done) {
-            match self.hub.next(last_progress + limit) {
-                None => return Err(self.stalled(limit)),
-                Some(Input::Sample(sample)) => {
-                    if !sample.loaded.is_empty() {
-                        self.hub.send(0, &Downward::Order(Order::Resume));
-                    }
-                    self.listener.sample(sample);
-                }
-                // Readings go on during a stall, so they are no progress.
-                Some(Input::From(index, message @ Some(Upward::Vitals { .. }))) => self.take(index, message)?,
-                Some(Input::From(index, message)) => {
-                    let changes_phase = matches!(message, Some(Upward::Report { report: Report::Phase(_), .. }));
-                    self.take(index, message).map_err(|failure| self.first_cause(failure))?;
-                    limit = if changes_phase { self.limit() } else { limit };
-                    last_progress = Instant::now();
-                }
-            }
+            let Some((index, message)) = self.next(last_progress + limit) else { return Err(self.stalled(limit)) };
+            let changes_phase = matches!(message, Some(Upward::Report { report: Report::Phase(_), .. }));
+            self.take(index, message).map_err(|failure| self.first_cause(failure))?;
+            limit = if changes_phase { self.limit() } else { limit };
+            last_progress = Instant::now();
         }
         Ok(())
+    }
+
+    /// The readings for a soak test's last tick can take longer than its workers take to finish.
+    fn await_readings(&mut self) -> Outcome<()> {
+        let deadline = Instant::now() + STOP_TIME;
+        while self.readings_due > 0
+            && let Some(input) = self.hub.next(deadline)
+        {
+            self.sift(input).map_or(Ok(()), |(index, message)| self.take(index, message))?;
+        }
+        Ok(())
+    }
+
+    /// The next message that is no reading. Readings go on during a stall, so they are no progress.
+    fn next(&mut self, deadline: Instant) -> Option<(usize, Option<Upward>)> {
+        iter::from_fn(|| self.hub.next(deadline)).find_map(|input| self.sift(input))
+    }
+
+    fn sift(&mut self, input: Input) -> Option<(usize, Option<Upward>)> {
+        let is_own_answer = matches!(&input, Input::Sample(sample) if !sample.loaded.is_empty());
+        if is_own_answer {
+            self.hub.send(0, &Downward::Order(Order::Resume));
+        }
+        if is_own_answer || matches!(input, Input::From(_, Some(Upward::Vitals { is_loaded: true, .. }))) {
+            self.readings_due = self.readings_due.saturating_sub(1);
+        }
+        self.hub.sift(input, self.listener)
     }
 
     /// How long all may be silent in their present phases.
@@ -205,9 +240,6 @@ impl Run<'_> {
             Some(Upward::Report { stage, report }) if stage == current => return self.take_report(index, report),
             Some(Upward::WorkerEnded { stage, how }) if stage == current && !process.is_done => {
                 return Err(process.blame(failure(FailureKind::Crash, format!("the process ended ({how})"))));
-            }
-            Some(Upward::Vitals { gpus, is_loaded }) => {
-                self.listener.vitals(HostName::new(&self.hub.hosts[index]), gpus, is_loaded);
             }
             Some(Upward::Interrupted) => return Err(process.blame(failure(FailureKind::Interrupted, "interrupted"))),
             None => {
@@ -264,6 +296,7 @@ impl Run<'_> {
             }
             (Event::Loaded(gpus), Some(monitor)) => monitor.ask(gpus.clone()),
             (Event::Soak(_), Some(monitor)) => {
+                self.readings_due += self.sampled.len();
                 for (index, gpus) in self.sampled.iter().cloned() {
                     if index == 0 { monitor.ask(gpus) } else { self.hub.send(index, &Downward::Sample(gpus)) }
                 }
@@ -277,9 +310,8 @@ impl Run<'_> {
     fn first_cause(&mut self, first: Box<Failure>) -> Box<Failure> {
         let deadline = Instant::now() + AFTERMATH;
         while first.kind == FailureKind::Library && self.processes.len() > 1 {
-            let Some(input) = self.hub.next(deadline) else { break };
-            if let Input::From(index, message) = input
-                && let Err(other) = self.take(index, message)
+            let Some((index, message)) = self.next(deadline) else { break };
+            if let Err(other) = self.take(index, message)
                 && other.kind != FailureKind::Library
             {
                 return other;
@@ -292,11 +324,8 @@ impl Run<'_> {
         self.tell_all(&Downward::Order(Order::WhereAreYou));
         let deadline = Instant::now() + ANSWER_TIME;
         while self.processes.iter().any(|process| process.whereabouts.is_none() && !process.is_done) {
-            match self.hub.next(deadline) {
-                Some(Input::From(index, message)) => drop(self.take(index, message)),
-                Some(Input::Sample(..)) => {}
-                None => break,
-            }
+            let Some((index, message)) = self.next(deadline) else { break };
+            drop(self.take(index, message));
         }
         stall::explain(&self.processes, silence)
     }
@@ -308,21 +337,19 @@ impl Run<'_> {
         let (start, mut outcome) = (Instant::now(), Ok(()));
         // Another host may be frozen, but our own worker must be gone before this process ends.
         while !running.is_empty()
-            && let Some(input) =
-                self.hub.next(start + if done || running.contains(&0) { STOP_TIME } else { ANSWER_TIME })
+            && let Some((index, message)) =
+                self.next(start + if done || running.contains(&0) { STOP_TIME } else { ANSWER_TIME })
         {
-            match input {
-                Input::From(index, Some(Upward::Stopped { log })) => {
+            match message {
+                Some(Upward::Stopped { log }) => {
                     running.remove(&index);
                     log.into_iter().for_each(|log| self.listener.log(log));
                 }
-                Input::Sample(sample) => self.listener.sample(sample),
-                Input::From(index, message @ Some(Upward::Vitals { .. })) => drop(self.take(index, message)),
-                Input::From(index, message @ (None | Some(Upward::Interrupted))) => {
+                None | Some(Upward::Interrupted) => {
                     running.retain(|&other| other != index || message.is_some());
                     outcome = outcome.and(self.take(index, message));
                 }
-                Input::From(..) => {}
+                Some(_) => {}
             }
         }
         outcome

@@ -230,7 +230,9 @@ impl Leader {
             collector.fail(*failure);
             narrow::narrow(&mut self.hub, &self.options, &mut collector);
         }
-        collector.finish(monitor.finish(self.options.deadlines.phase))
+        let last = monitor.finish(self.options.deadlines.phase);
+        self.hub.take_last_readings(&mut collector);
+        collector.finish(last)
     }
 
     /// Lets the other processes end, with this status. A launcher kills the whole job as soon as

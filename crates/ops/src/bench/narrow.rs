@@ -8,7 +8,10 @@ use busbw_bench::{
 };
 use busbw_model::{
     BusId, Bytes,
-    capture::results::{FailureKind, PairTrial},
+    capture::{
+        Sample,
+        results::{FailureKind, PairTrial},
+    },
 };
 use itertools::Itertools;
 
@@ -39,12 +42,12 @@ pub(super) fn narrow(hub: &mut Hub, options: &BenchOptions, collector: &mut Coll
             if p2p { "" } else { ", P2P off" }
         ));
         let variables = if p2p { Vec::new() } else { vec![("NCCL_P2P_DISABLE".into(), "1".into())] };
-        let mut verdict = WrongData(false);
+        let mut trial = Trial { collector, saw_wrong_data: false };
         let stage = Stage { task: Task::Collectives(sweeps.clone()), only: Some(pair.into()), variables };
-        let failure = match hub.run(stage, &mut verdict, None).map_err(|failure| failure.kind) {
+        let failure = match hub.run(stage, &mut trial, None).map_err(|failure| failure.kind) {
             Err(kind) if kind.is_setup() || kind == FailureKind::Interrupted => return None,
             Err(kind) => Some(kind),
-            Ok(()) => verdict.0.then_some(FailureKind::WrongData),
+            Ok(()) => trial.saw_wrong_data.then_some(FailureKind::WrongData),
         };
         collector.trial(PairTrial { gpus: pair, p2p, failure });
         Some(failure.is_none())
@@ -94,11 +97,18 @@ impl Stalled {
     }
 }
 
-/// Notes whether a trial received wrong data.
-struct WrongData(bool);
+/// A trial's figures are no results, but the host's readings are: a stalled GPU's Xid can come late.
+struct Trial<'a, 'b> {
+    collector: &'a mut Collector<'b>,
+    saw_wrong_data: bool,
+}
 
-impl Listener for WrongData {
+impl Listener for Trial<'_, '_> {
     fn event(&mut self, event: Event) {
-        self.0 |= matches!(event, Event::Wrong { .. });
+        self.saw_wrong_data |= matches!(event, Event::Wrong { .. });
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        self.collector.sample(sample);
     }
 }
