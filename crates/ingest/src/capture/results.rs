@@ -153,7 +153,7 @@ fn read_failure(failure: &Failure, evidence: &mut Evidence) {
     if failure.kind != FailureKind::Stall {
         return;
     }
-    evidence.job.stalled = Some(source(&format!("{}: {}", failure.phase, failure.message)));
+    evidence.job.stalled = Some(source(&failure.message));
     let hang = |route: &LinkRoute| LinkTest { failure: Some(LinkFailure::Hang), ..link_test(route, "stalled") };
     let tests = &mut evidence.hosts[0].link_tests;
     tests.extend(failure.routes.iter().map(hang));
