@@ -10,6 +10,7 @@ use crate::{
     Bandwidth, BusId, Bytes, CpuSet, Fact, HostName, Observations, Progress, Source, Variables, Version,
     machine::{Layer, Peer},
     merge_fields,
+    recording::Recording,
     server::Server,
     variables,
     wait::{Tally, Wait},
@@ -31,13 +32,15 @@ pub struct Job {
     pub progress: Observations<Progress>,
     pub waits: Vec<Wait>,
     pub tallies: Vec<Tally>,
+    /// One for each dump of the flight recorder.
+    pub recordings: Vec<Recording>,
     /// A line which shows that processes launched together each ran a job of their own.
     pub ran_apart: Option<Source>,
     pub server: Server,
     /// What its logs, commands and files show that it runs in.
     pub layers: BTreeMap<Layer, Source>,
 }
-merge_fields!(Job: variables, ranks, planned_hosts, lost_hosts, progress, waits, tallies, ran_apart, server, layers;
+merge_fields!(Job: variables, ranks, planned_hosts, lost_hosts, progress, waits, tallies, recordings, ran_apart, server, layers;
     quietly rank_count, node_count);
 
 #[derive(Clone, Debug, PartialEq)]
