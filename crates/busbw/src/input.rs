@@ -15,7 +15,7 @@ use crate::{
     commands::capture::Live,
     output,
     spinner::{self, Spinner},
-    walk::Walk,
+    walk,
 };
 
 #[derive(Debug, Default, clap::Args)]
@@ -65,11 +65,7 @@ impl Inputs {
         // A spinner would write over what is being pasted.
         let is_pasted = self.paths.iter().any(|path| path == Path::new("-")) && io::stdin().is_terminal();
         let reading = (!is_pasted).then(|| Spinner::start("reading"));
-        let mut walk = Walk::new(&self.paths);
-        for path in &self.paths {
-            reading.iter().for_each(|spinner| spinner.say(&format!("reading {}", path.display())));
-            walk.read(&mut ingest, path);
-        }
+        walk::read(&mut ingest, &self.paths);
         drop(reading);
         Ok(spinner::during("merging the inputs", || busbw_api::resolve(ingest))?)
     }

@@ -8,10 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use busbw_ingest::{Folder, Ingest};
+use busbw_ingest::{Folder, Given, Ingest, Part};
+use rayon::prelude::*;
 
 /// Reads each file once, by however many paths it is reached.
-pub struct Walk {
+struct Walk {
     seen: HashSet<FileId>,
     /// The paths that were given. A folder leaves them to be read as named inputs, whichever comes first.
     named: HashSet<FileId>,
@@ -23,32 +24,47 @@ fn id_of(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
 }
 
-impl Walk {
-    pub fn new(paths: &[PathBuf]) -> Self {
-        let named = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|it| id_of(&it)).collect();
-        Self { seen: HashSet::new(), named }
-    }
-
-    pub fn read(&mut self, ingest: &mut Ingest, path: &Path) {
+/// Reads files, folders and `-`, with the files shared among all cores.
+pub fn read(ingest: &mut Ingest, paths: &[PathBuf]) {
+    let named = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|it| id_of(&it)).collect();
+    let mut walk = Walk { seen: HashSet::new(), named };
+    let refuse = |ingest: &mut Ingest, name: &str, error: io::Error| {
+        ingest.problem(name, &format!("{error}; check the path, or see `busbw --help` for the commands"));
+    };
+    let mut files = Vec::new();
+    for path in paths {
         let name = path.to_string_lossy();
-        if name == "-" {
-            return ingest.read("stdin", io::stdin().lock());
-        }
-        let read = fs::metadata(path).and_then(|metadata| {
-            match (self.seen.insert(id_of(&metadata)), metadata.is_dir()) {
-                (false, _) => {}
-                (true, true) => self.read_folder(ingest.folder(&name), path),
-                (true, false) => ingest.read(&name, File::open(path)?),
-            }
-            Ok(())
-        });
-        if let Err(error) = read {
-            ingest.problem(&name, &format!("{error}; check the path, or see `busbw --help` for the commands"));
+        match fs::metadata(path) {
+            _ if name == "-" => ingest.read("stdin", io::stdin().lock()),
+            Ok(metadata) if !walk.seen.insert(id_of(&metadata)) => {}
+            Ok(metadata) if metadata.is_dir() => walk.read_folder(ingest.folder(&name), path),
+            Ok(_) => files.push((name.into_owned(), path.clone())),
+            Err(error) => refuse(ingest, &name, error),
         }
     }
+    for ((name, _), part) in files.iter().zip(read_at_once(&files, Given::ByName)) {
+        match part {
+            Ok(part) => ingest.add(part),
+            Err(error) => refuse(ingest, name, error),
+        }
+    }
+}
 
+/// Each file comes with the name that reports give it.
+fn read_at_once(files: &[(String, PathBuf)], given: Given) -> Vec<io::Result<Part>> {
+    let read = |(name, path): &(String, PathBuf)| Ok(Part::read(name, given, File::open(path)?));
+    // Starting a thread for each core would be most of the work for one small file.
+    if files.len() < 2 {
+        files.iter().map(read).collect()
+    } else {
+        files.par_iter().with_max_len(1).map(read).collect()
+    }
+}
+
+impl Walk {
     fn read_folder(&mut self, folder: Folder<'_>, root: &Path) {
-        let mut visit = Visit { walk: self, folder, root, ahead: Vec::new(), links: VecDeque::new() };
+        let mut visit =
+            Visit { walk: self, folder, root, ahead: Vec::new(), links: VecDeque::new(), parts: Vec::new() };
         visit.list(Path::new(""));
         // Links come last, so that a file goes by its own name wherever it has one.
         loop {
@@ -57,7 +73,7 @@ impl Walk {
             } else if let Some(link) = visit.links.pop_front() {
                 visit.follow(&link);
             } else {
-                break visit.folder.finish();
+                break visit.finish();
             }
         }
     }
@@ -71,9 +87,22 @@ struct Visit<'a, 'b> {
     /// The next entry is the last.
     ahead: Vec<PathBuf>,
     links: VecDeque<PathBuf>,
+    /// The files that are read at the end, all at once, each with the name that reports give it.
+    parts: Vec<(String, PathBuf)>,
 }
 
 impl Visit<'_, '_> {
+    fn finish(mut self) {
+        let files: Vec<_> = self.parts.iter().map(|(name, path)| (name.clone(), self.root.join(path))).collect();
+        for ((_, path), part) in self.parts.iter().zip(read_at_once(&files, Given::InFolder)) {
+            match part {
+                Ok(part) => self.folder.add(&path.to_string_lossy(), part),
+                Err(error) => self.folder.problem(&path.to_string_lossy(), &format!("{error}; check its permissions")),
+            }
+        }
+        self.folder.finish();
+    }
+
     fn list(&mut self, path: &Path) {
         let entries = fs::read_dir(self.root.join(path));
         match entries.and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>()) {
@@ -131,10 +160,12 @@ impl Visit<'_, '_> {
             self.folder.repeat();
         } else if metadata.is_dir() {
             self.list(path);
-        } else if metadata.is_file() {
-            self.folder.file(&name, metadata.len(), || File::open(self.root.join(path)));
-        } else {
+        } else if !metadata.is_file() {
             self.folder.special_file(&name);
+        } else if let Some(full_name) = self.folder.name_of_part(&name, metadata.len()) {
+            self.parts.push((full_name, path.to_owned()));
+        } else {
+            self.folder.file(&name, metadata.len(), || File::open(self.root.join(path)));
         }
     }
 }

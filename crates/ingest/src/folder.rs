@@ -9,7 +9,7 @@ use busbw_model::{HostName, InputProblem, ProblemKind};
 use busbw_stored::cluster::SETTINGS_FILE;
 
 use crate::{
-    Ingest,
+    Ingest, Part,
     capture::tree::{self, Trees},
     limits,
     text::pattern,
@@ -66,6 +66,19 @@ impl<'a> Folder<'a> {
                 Ok(bytes) => self.packed_file(path, &mut budget.earn_from(bytes), &budget),
                 Err(error) => self.problem(path, &format!("{error}; check its permissions")),
             },
+        }
+    }
+
+    /// The name under which to read a file as a [`Part`], unless it needs the folder or is not to be opened.
+    pub fn name_of_part(&self, path: &str, length: u64) -> Option<String> {
+        let needs_folder = self.is_in_tree(path) || folder_named_by(path).is_some();
+        (length > 0 && !needs_folder && Named::of(path) != Named::Data).then(|| self.full_name(path))
+    }
+
+    pub fn add(&mut self, path: &str, Part { found, unused, .. }: Part) {
+        self.ingest.append(found);
+        if let Some(unused) = unused {
+            self.report(path, &unused.message, unused.kind);
         }
     }
 

@@ -15,9 +15,11 @@ pub mod limits;
 pub mod machine_file;
 pub mod model_config;
 mod nul_runs;
+mod part;
 mod paste;
 mod pci_config;
 mod reader;
+mod recorder;
 mod resolve;
 mod separator;
 mod signatures;
@@ -30,12 +32,10 @@ use std::{collections::BTreeSet, io, sync::Arc};
 use busbw_model::{Cluster, Input, InputProblem, LineCount, ProblemKind, secrets};
 use itertools::Itertools;
 
-pub use crate::folder::Folder;
+pub use crate::{folder::Folder, part::Part, unused::Given};
 use crate::{
     reader::Found,
     resolve::{Digest, Fragment},
-    unpack::Budget,
-    unused::Given,
 };
 
 /// Collects any number of inputs into one body of evidence.
@@ -52,9 +52,14 @@ pub struct Ingest {
 impl Ingest {
     /// Reads one input: text, or an archive of texts. What cannot be used is recorded as a problem, and the rest goes on.
     pub fn read(&mut self, name: &str, bytes: impl io::Read) {
-        let budget = Budget::default();
-        if let Err(unused) = unpack::read(self, name, Given::ByName, &mut budget.earn_from(bytes), &budget) {
-            self.note(InputProblem { file: name.to_owned(), message: unused.message, kind: unused.kind });
+        self.add(Part::read(name, Given::ByName, bytes));
+    }
+
+    /// Takes in an input that was read elsewhere, as on another thread.
+    pub fn add(&mut self, Part { name, found, unused }: Part) {
+        self.append(found);
+        if let Some(unused) = unused {
+            self.note(InputProblem { file: name, message: unused.message, kind: unused.kind });
         }
     }
 
@@ -68,6 +73,15 @@ impl Ingest {
         self.note(InputProblem::unread(name, message));
     }
 
+    fn append(&mut self, other: Self) {
+        let Self { inputs, problems, lines, fragments, anonymous } = other;
+        self.inputs.extend(inputs);
+        self.problems.extend(problems);
+        self.lines += lines;
+        self.fragments.extend(fragments);
+        self.anonymous.extend(anonymous);
+    }
+
     fn stray(&mut self, name: &str, message: &str) {
         self.note(InputProblem { kind: ProblemKind::Stray, ..InputProblem::unread(name, message) });
     }
@@ -77,13 +91,10 @@ impl Ingest {
     }
 
     pub fn finish(mut self) -> Cluster {
+        let mut cluster = resolve::resolve(self.fragments, &self.anonymous);
+        self.problems.append(&mut cluster.problems);
         self.problems.sort_by(|a, b| (a.kind, &a.file).cmp(&(b.kind, &b.file)));
-        Cluster {
-            inputs: self.inputs,
-            problems: self.problems,
-            lines: self.lines,
-            ..resolve::resolve(self.fragments, &self.anonymous)
-        }
+        Cluster { inputs: self.inputs, problems: self.problems, lines: self.lines, ..cluster }
     }
 
     /// Takes in all that was found in one file.

@@ -37,6 +37,17 @@ pub const READINGS: usize = 100_000;
 /// Rows of one benchmark table.
 pub const TABLE_ROWS: usize = 100_000;
 
+/// The size of one dump of the flight recorder, which is held in memory whole. PyTorch's usual 2,000 calls take 1 MiB.
+pub const DUMP_SIZE: Bytes = Bytes::mib(128);
+/// Numbers, texts and lists in one dump. A call takes about 100.
+pub const DUMP_VALUES: usize = 16_000_000;
+/// Calls in one dump.
+pub const DUMP_ENTRIES: usize = 250_000;
+/// Process groups in one dump.
+pub const GROUPS_OF_RANK: usize = 4096;
+/// Ranks of one job.
+pub const RANKS: u32 = 1 << 20;
+
 /// The refusal for a host past a limit. Readers keep one entry past each, so that nothing is cut silently.
 pub(crate) fn exceeded_by(machine: &Machine) -> Option<String> {
     const SEVERAL_HOSTS: &str = "give each host's output as a file of its own";

@@ -62,7 +62,7 @@ pub struct InputProblem {
 pub enum ProblemKind {
     /// It may hold a fault, so nothing can be called healthy.
     Unread,
-    /// A part of a machine that its user may not see, such as the kernel log without root.
+    /// A part of a machine that its user may not see, such as the kernel log without root, or a dump of an earlier run.
     Hidden,
     /// A file in a folder that is no tool's output, such as a picture or a checkpoint.
     Stray,

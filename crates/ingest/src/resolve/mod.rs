@@ -8,6 +8,7 @@ mod networks;
 mod order;
 mod origins;
 mod ranks;
+mod recordings;
 mod unnamed;
 
 use std::{
@@ -81,6 +82,7 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
     count_ranks_and_nodes(&mut whole);
     origins::resolve(&mut whole);
     networks::resolve(&mut whole);
+    recordings::resolve(&mut whole);
     whole
 }
 

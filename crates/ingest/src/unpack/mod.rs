@@ -96,6 +96,9 @@ pub fn read(
         let message = format!("is a {format} archive; unpack it first, or pack it as a zip or tar");
         return Err(Unused::new(unused::archive(given, Named::of(name)), message));
     }
+    if crate::recorder::is_dump(&head) {
+        return Ok(crate::recorder::read(ingest, name, &mut whole)?);
+    }
     read_text(ingest, name, given, &mut whole)
 }
 

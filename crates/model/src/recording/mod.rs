@@ -1,8 +1,11 @@
 //! The last calls of each rank, from the dumps of PyTorch's flight recorder.
 
+mod groups;
+
 use std::sync::Arc;
 
-use crate::{RankList, Source};
+pub use self::groups::{Group, GroupId, Groups};
+use crate::{LogTime, RankList, Source};
 
 /// What one process recorded.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +83,8 @@ pub struct Entry {
     /// The kernel's time, waiting included. It is 0 unless `TORCH_NCCL_ENABLE_TIMING` was set.
     pub duration_ms: f32,
     pub state: CallState,
+    /// It was made in one batch with the entry before it, and they end together.
+    pub continues_batch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,9 +104,26 @@ impl Recording {
         &self.groups[call.group as usize]
     }
 
+    /// The number of ranks in the job, if the dump lists them.
+    pub fn job_size(&self) -> Option<usize> {
+        self.groups.iter().find(|group| group.is_world())?.members.as_ref().map(RankList::len)
+    }
+
     /// A dump has no lines, so the caller words the quote.
     pub fn source(&self, quote: &str) -> Source {
         Source::new(self.file.clone(), None, quote)
+    }
+}
+
+impl RecordedGroup {
+    pub fn is_world(&self) -> bool {
+        &*self.name == "0"
+    }
+}
+
+impl Entry {
+    pub fn time(&self) -> Option<LogTime> {
+        jiff::Timestamp::from_nanosecond(self.created_ns.into()).ok().map(LogTime::Zoned)
     }
 }
 
@@ -113,10 +135,23 @@ impl RecordedCall {
         self.partner == Partner::AllMembers && kinds.iter().any(|kind| name.starts_with(kind))
     }
 
-    /// Whether every member must pass the same number of elements.
-    pub fn has_one_size(&self) -> bool {
-        let name = self.operation.trim_start_matches('_');
-        ["all_reduce", "all_gather_base", "reduce_scatter_base", "broadcast", "reduce"].contains(&name)
+    /// The number of elements in which all members must agree, for a call that has one.
+    pub fn common_size(&self) -> Option<u64> {
+        match self.operation.trim_start_matches('_') {
+            "all_gather" | "all_gather_base" | "all_gather_into_tensor_coalesced" => Some(self.output_elements),
+            "all_reduce"
+            | "allreduce_coalesced"
+            | "broadcast"
+            | "reduce"
+            | "reduce_scatter"
+            | "reduce_scatter_base"
+            | "reduce_scatter_tensor_coalesced" => Some(self.input_elements),
+            _ => None,
+        }
+    }
+
+    pub fn is_barrier(&self) -> bool {
+        self.operation.ends_with("barrier")
     }
 }
 
