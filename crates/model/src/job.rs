@@ -10,6 +10,7 @@ use crate::{
     Bandwidth, BusId, Bytes, CpuSet, Fact, HostName, Observations, Progress, Source, Variables, Version,
     machine::{Layer, Peer},
     merge_fields,
+    place::{Place, Process, SilentPeer},
     recording::Recording,
     server::Server,
     variables,
@@ -25,6 +26,11 @@ pub struct Job {
     pub node_count: Fact<u32>,
     /// The ranks that NCCL's logs show, one for each GPU.
     pub ranks: Vec<Rank>,
+    /// What other inputs say of the job's processes: launchers, traces and live views.
+    pub processes: Vec<Process>,
+    /// Where each rank runs, by its number in the whole job. The resolver makes it of `ranks` and `processes`.
+    pub places: BTreeMap<u32, Place>,
+    pub silent_peers: Observations<SilentPeer>,
     /// The hosts of a hostfile.
     pub planned_hosts: Vec<PlannedHost>,
     /// Hosts on which nothing could be started, or which the others could not reach, each with the reason.
@@ -40,8 +46,8 @@ pub struct Job {
     /// What its logs, commands and files show that it runs in.
     pub layers: BTreeMap<Layer, Source>,
 }
-merge_fields!(Job: variables, ranks, planned_hosts, lost_hosts, progress, waits, tallies, recordings, ran_apart, server, layers;
-    quietly rank_count, node_count);
+merge_fields!(Job: variables, ranks, processes, silent_peers, planned_hosts, lost_hosts, progress, waits, tallies, recordings, ran_apart, server, layers;
+    quietly rank_count, node_count; keep places);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlannedHost {

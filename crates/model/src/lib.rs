@@ -21,6 +21,7 @@ pub mod machine;
 pub mod measurement;
 mod merge;
 mod observation;
+pub mod place;
 mod rank_list;
 pub mod recording;
 pub mod secrets;

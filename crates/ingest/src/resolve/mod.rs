@@ -7,6 +7,7 @@ mod names;
 mod networks;
 mod order;
 mod origins;
+mod places;
 mod ranks;
 mod recordings;
 mod unnamed;

@@ -34,7 +34,8 @@ impl Names {
         let mut names = HashMap::<_, BTreeMap<_, _>>::new();
         for Fragment { evidence, .. } in fragments {
             let ranks = evidence.measurements.iter().flat_map(|run| &run.ranks).chain(&evidence.job.ranks);
-            for name in evidence.hosts.iter().map(|host| &host.name).chain(ranks.map(|rank| &rank.host)).flatten() {
+            let of_ranks = ranks.map(|rank| &rank.host).chain(evidence.job.processes.iter().map(|it| &it.place.host));
+            for name in evidence.hosts.iter().map(|host| &host.name).chain(of_ranks).flatten() {
                 let (short, domain) = split(name);
                 names.entry(short).or_default().entry(domain).or_insert_with(|| name.clone());
             }
@@ -49,9 +50,9 @@ impl Names {
                 FabricNode::Adapter { host, .. } => Some(host),
                 FabricNode::Switch { .. } => None,
             });
-        for name in
-            evidence.hosts.iter_mut().map(|host| &mut host.name).chain(ranks.map(|rank| &mut rank.host)).chain(adapters)
-        {
+        let of_processes = evidence.job.processes.iter_mut().map(|process| &mut process.place.host);
+        let of_ranks = ranks.map(|rank| &mut rank.host).chain(of_processes);
+        for name in evidence.hosts.iter_mut().map(|host| &mut host.name).chain(of_ranks).chain(adapters) {
             *name = name.take().filter(|name| !is_placeholder(name)).map(|name| self.spelling(name));
         }
         let planned = evidence.job.planned_hosts.iter_mut().map(|host| &mut host.name);

@@ -1,4 +1,4 @@
-//! Completes who wrote each of a job's lines, from the ranks that its logs list.
+//! Completes who wrote each of a job's lines, from where each rank runs.
 
 use std::collections::HashMap;
 
@@ -7,23 +7,18 @@ use itertools::Itertools;
 
 /// Gives a line with a rank its host, and one with a host and a process its rank, and files it under that host.
 pub fn resolve(cluster: &mut Cluster) {
-    let size = cluster.job.rank_count.value();
-    let global = cluster.job.ranks.iter().filter(|rank| rank.host.is_some() && rank.group_size == size);
-    // The logs of two jobs may give one rank two hosts, and one process may drive several ranks.
-    let hosts_of_rank = global.clone().map(|rank| (rank.rank, &rank.host)).into_group_map();
-    let ranks_of_process = global.map(|rank| ((rank.host.clone(), rank.pid), rank.rank)).into_group_map();
+    let ranks_of_processes = super::places::resolve(cluster);
     let positions: HashMap<_, _> = cluster.hosts.iter().enumerate().map(|(at, host)| (host.name.clone(), at)).collect();
     let filed = cluster.hosts.iter_mut().map(|host| host.job_events.drain()).collect_vec();
     for (position, events) in filed.into_iter().enumerate() {
         for (event, mut seen) in events {
             let Origin { host, rank, pid } = seen.origin;
-            let by_rank = || hosts_of_rank.get(&rank?)?.iter().copied().all_equal_value().ok()?.clone();
             // The host that a line was filed under has the one spelling of its name.
-            let host = host.and(cluster.hosts[position].name.clone()).or_else(by_rank);
-            let by_process =
-                || ranks_of_process.get(&(host.clone(), Some(pid?)))?.iter().copied().all_equal_value().ok();
+            let named = host.and(cluster.hosts[position].name.clone());
+            let rank = rank.or_else(|| ranks_of_processes.get(&(named.clone()?, pid?)).copied());
+            let host = rank.and_then(|rank| cluster.job.places.get(&rank)?.host.clone()).or(named);
             let position = host.as_ref().and_then(|_| positions.get(&host)).copied().unwrap_or(position);
-            seen.origin = Origin { rank: rank.or_else(by_process), host, pid };
+            seen.origin = Origin { rank, host, pid };
             cluster.hosts[position].job_events.add(event, seen);
         }
     }

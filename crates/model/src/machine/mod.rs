@@ -11,7 +11,7 @@ mod pci_path;
 mod platform;
 mod software;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{JobEvent, Observations};
 
@@ -58,6 +58,13 @@ impl Machine {
 
     pub fn has_job_output(&self) -> bool {
         self.nccl != NcclLog::default() || !self.job_events.is_empty()
+    }
+
+    /// The addresses by which other hosts may know it.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let interfaces =
+            self.nccl.bootstrap.get().into_iter().chain(self.nccl.socket_interfaces.get().into_iter().flatten());
+        interfaces.filter_map(|it| it.address).chain(self.nics.iter().flat_map(|nic| nic.addresses.iter().copied()))
     }
 
     /// Whether it only holds lines that could not be tied to any host.

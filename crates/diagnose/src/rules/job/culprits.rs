@@ -1,7 +1,5 @@
 //! Names the processes that failed first, and counts those that only followed.
 
-use std::collections::BTreeSet;
-
 use busbw_model::{HostName, JobEvent, Observation, Origin, ProcessFailure, Role, Source};
 use itertools::Itertools;
 
@@ -26,9 +24,9 @@ impl<'a> Culprits<'a> {
     }
 
     /// `rank 2 on n1`, `ranks 0 and 1`, or the little that is known.
-    pub fn who(&self) -> String {
+    pub fn who(&self, context: &Context<'_>) -> String {
         match &self.ranks()[..] {
-            ranks @ [_, _, ..] => format!("ranks {}", listing(ranks)),
+            ranks @ [_, ..] => ranks_with_hosts(context, ranks).0,
             [] if self.hosts().len() > 1 => format!("processes on {}", listing(self.hosts())),
             _ => who(&self.first.origin),
         }
@@ -56,7 +54,7 @@ impl<'a> Culprits<'a> {
     /// An error that says what they did, and names them.
     pub fn accuse(&self, context: &Context<'_>, what: &str) -> Finding {
         let ranks = self.ranks();
-        let finding = self.report(context, format!("{} {what}", self.who()));
+        let finding = self.report(context, format!("{} {what}", self.who(context)));
         let finding = finding.subjects(ranks.iter().copied().map(Subject::Rank)).subjects(self.hosts());
         match victims(context, &ranks) {
             _ if ranks.is_empty() => finding,
@@ -77,17 +75,18 @@ pub(super) fn at_most(confidence: Confidence, finding: Finding) -> Finding {
     finding.confidence(least)
 }
 
-/// Names ranks, and the hosts that NCCL's log puts them on. Returns the words for them too.
-pub(super) fn ranks_with_hosts(context: &Context<'_>, ranks: &[u32]) -> (String, Vec<Subject>) {
-    let job = &context.cluster.job;
-    let wanted: BTreeSet<_> = ranks.iter().collect();
-    let own = job.ranks.iter().filter(|it| it.group_size == job.rank_count.value() && wanted.contains(&it.rank));
-    let by_rank = own.filter_map(|it| Some((it.rank, it.host.as_ref()?))).into_group_map();
-    // The logs of two jobs may give one rank two hosts.
-    let hosts = by_rank.values().filter_map(|hosts| hosts.iter().copied().all_equal_value().ok());
-    let hosts = hosts.sorted().dedup().collect_vec();
+/// Names ranks and their hosts. Returns the words for them too: `rank 13 on gpu02 (GPU 5)`.
+pub(crate) fn ranks_with_hosts(context: &Context<'_>, ranks: &[u32]) -> (String, Vec<Subject>) {
+    let places = ranks.iter().filter_map(|rank| context.cluster.job.places.get(rank));
+    let hosts = places.clone().filter_map(|place| place.host.as_ref()).sorted().dedup().collect_vec();
     let on = if hosts.is_empty() { String::new() } else { format!(" on {}", listing(&hosts)) };
-    let words = format!("{} {}{on}", if ranks.len() == 1 { "rank" } else { "ranks" }, listing(ranks));
+    let words = match ranks {
+        [rank] => {
+            let gpu = places.filter_map(|place| Some(format!(" (GPU {})", place.gpu?))).join("");
+            format!("rank {rank}{on}{gpu}")
+        }
+        _ => format!("ranks {}{on}", listing(ranks)),
+    };
     (words, ranks.iter().copied().map(Subject::Rank).chain(hosts.into_iter().map(Subject::from)).collect())
 }
 

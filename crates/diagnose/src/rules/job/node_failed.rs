@@ -1,20 +1,23 @@
 //! A whole node dropped out of the job.
 
-use busbw_model::FrameworkEvent;
+use std::net::IpAddr;
+
+use busbw_model::{FrameworkEvent, HostName, JobEvent, Observation, ProcessFailure};
 use itertools::Itertools;
 
-use super::culprits::{Culprits, at_most};
+use super::culprits::{Culprits, at_most, at_time};
 use crate::{
     context::Context,
     course::Absence,
     finding::{Action, Confidence, Finding, Fix, Topic},
     rule::Rule,
+    rules::situation::is_local_address,
     wording::listing,
 };
 
 pub static RULE: Rule = Rule {
     id: "node-failed",
-    summary: "the scheduler lost a node, or all ranks of one host fell silent",
+    summary: "the scheduler lost a node, or one host fell silent",
     explanation: "A node that crashes, loses power or loses its network prints nothing, and the other nodes time out. Slurm \
         names it in `Node failure on`; the host in its `CANCELLED` line is only the one that ran the batch script. Where no \
         scheduler confirms it, the node may also be alive and stuck, as on a file system.",
@@ -41,7 +44,7 @@ fn find(context: &Context<'_>) -> Option<Finding> {
             .because("The node may be down, cut off or out of memory, or the launcher's agent there was killed.")
             .action(Action::Investigate)
     } else {
-        silent_host(context)?
+        silent_host(context).or_else(|| unreachable_host(context))?
     };
     let fix = Fix::new("start the job again without that node; in Slurm, `sinfo -R` lists it and --exclude avoids it");
     Some(finding.fix(fix).confirm("ssh <the node> 'uptime; sudo journalctl -k -b -1 -n 50'"))
@@ -52,14 +55,56 @@ fn silent_host(context: &Context<'_>) -> Option<Finding> {
     let (course, job) = (&context.course, &context.cluster.job);
     course.finished_collectives.filter(|_| course.known_error.is_none())?;
     let Absence::Silent(silent) = course.waits.absence()? else { return None };
-    let ranks = job.ranks.iter().filter(|rank| rank.group_size == job.rank_count.value());
-    let (quiet, others): (Vec<_>, Vec<_>) = ranks.partition(|rank| silent.binary_search(&rank.rank).is_ok());
-    let host = quiet.iter().map(|rank| rank.host.as_ref()).all_equal_value().ok()??;
+    let (quiet, others): (Vec<_>, Vec<_>) = job.places.iter().partition(|(rank, _)| silent.binary_search(rank).is_ok());
+    let host = quiet.iter().map(|(_, place)| place.host.as_ref()).all_equal_value().ok()??;
     let is_whole =
-        silent.len() > 1 && quiet.len() == silent.len() && others.iter().all(|it| it.host.as_ref() != Some(host));
+        silent.len() > 1 && quiet.len() == silent.len() && others.iter().all(|(_, it)| it.host.as_ref() != Some(host));
     let message = format!("all {} ranks on {host} fell silent, and the others timed out", silent.len());
     let finding = Finding::error(message).breaks().confidence(Confidence::Likely).action(Action::Investigate);
     is_whole.then(|| finding.subjects([host]).evidence([&course.waits.all[0].source]))
+}
+
+/// Several hosts got no answer, all from one other. A process that has died gives none either.
+fn unreachable_host(context: &Context<'_>) -> Option<Finding> {
+    let (cluster, course) = (context.cluster, &context.course);
+    let has_died = course.failures.iter().any(|(failure, _)| *failure == ProcessFailure::Crash);
+    if has_died || course.causes.all().next().is_some() {
+        return None;
+    }
+    let owners = cluster.hosts.iter().flat_map(|host| host.addresses().map(move |it| (it, host.name.as_ref())));
+    let owners = owners.into_group_map();
+    let name = |address: &IpAddr| match owners.get(address).map(|hosts| hosts.iter().copied().all_equal_value()) {
+        Some(Ok(Some(host))) => Peer::Host(host),
+        _ => Peer::Address(*address),
+    };
+    let reports = cluster.job.silent_peers.iter().filter(|(peer, _)| !is_local_address(Some(peer.0)));
+    let by_peer = reports.map(|(peer, seen)| (name(&peer.0), seen)).into_group_map();
+    let writers = |reports: &[&Observation]| reports.iter().filter_map(|it| it.origin.host.as_ref()).unique().count();
+    let (peer, reports) = by_peer.iter().max_by_key(|(_, reports)| writers(reports))?;
+    // A host that is cut off reaches nobody itself.
+    let is_its_own = |seen: &&Observation| seen.origin.host.as_ref().is_some_and(|host| *peer == Peer::Host(host));
+    let is_only = by_peer.iter().all(|(other, reports)| other == peer || reports.iter().all(is_its_own));
+    let count = Some(writers(reports)).filter(|&count| count > 1 && is_only)?;
+    let (which, host) = match *peer {
+        Peer::Host(host) => (host.to_string(), Some(host)),
+        Peer::Address(address) => (format!("the host at {address}"), None),
+    };
+    let first = &Observation::earliest(reports.iter().copied())?.first;
+    let finding = Finding::error(format!("{count} hosts got no answer from {which}{}", at_time(first))).because(
+        "They failed to reach no other host. It is down or cut off, or its ranks had died: read its own log first.",
+    );
+    let is_working = course.finished_collectives.is_some()
+        || cluster.hosts.iter().any(|it| it.job_events.has(JobEvent::RETRIES_EXCEEDED));
+    // At the start, a firewall stops every connection to the first rank's host alike.
+    is_working.then(|| {
+        finding.breaks().confidence(Confidence::Likely).action(Action::Investigate).subjects(host).evidence([first])
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Peer<'a> {
+    Host(&'a HostName),
+    Address(IpAddr),
 }
 
 #[cfg(test)]
@@ -75,6 +120,22 @@ mod tests {
         let finding = alarm(&RULE, &format!("srun: error: Node failure on n[2-3]\n{CANCELLED}"));
         assert_eq!((finding.names(), finding.action), (vec!["n2".to_owned(), "n3".to_owned()], Some(Action::Drain)));
         assert!(alarm(&RULE, CANCELLED).subjects.is_empty());
+    }
+
+    #[test]
+    fn the_host_that_the_others_cannot_reach_is_named_by_its_address() {
+        let hosts =
+            (1..=4).map(|n| log(&format!("n{n}"), &[&format!("INFO Bootstrap : Using eth0:192.0.2.{n}<0>")])).join("");
+        let paste = |pairs: &[(u32, u32)]| {
+            let line =
+                |to: &u32| format!("WARN NET/IB : Got completion from peer 192.0.2.{to}<4> with status=12 opcode=0");
+            hosts.clone() + &pairs.iter().map(|(from, to)| log(&format!("n{from}"), &[&line(to)])).join("")
+        };
+        assert_eq!(alarm(&RULE, &paste(&[(1, 4), (3, 4), (4, 1)])).names(), ["n4"]);
+        assert_eq!(alarm(&RULE, &paste(&[(1, 9), (3, 9)])).message, "2 hosts got no answer from the host at 192.0.2.9");
+        for pairs in [&[(1, 4)][..], &[(1, 4), (4, 1)], &[(1, 4), (3, 4), (2, 1)]] {
+            assert!(check(&RULE, &paste(pairs)).is_empty(), "{pairs:?}");
+        }
     }
 
     #[test]

@@ -120,7 +120,7 @@ mod tests {
     fn a_rank_with_nothing_pending_is_late_and_one_with_a_call_pending_is_not() {
         let others = joined(4) + &timeouts([0, 1, 3], 90, 64);
         let finding = alarm(&RULE, &(others.clone() + &tally(2, 89)));
-        assert_eq!(finding.message, "rank 2 on n1 had not made the call in which 3 others waited");
+        assert_eq!(finding.message, "rank 2 on n1 (GPU 0) had not made the call in which 3 others waited");
         assert!(check(&RULE, &(others + &tally(2, 90))).is_empty());
     }
 

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use busbw_model::{FrameworkEvent, HostName, JobEvent, Origin, ProcessFailure, Sighting, Source, hostlist};
 
+use super::launches::{Launches, task};
 use crate::{
     reader::Line,
     text::{leading_number, number_after, pattern},
@@ -20,8 +21,10 @@ const CLEAN_UP: JobEvent = JobEvent::Failed(ProcessFailure::CleanUp);
 const KILLED: JobEvent = JobEvent::Framework(FrameworkEvent::Killed);
 const TERMINATED: JobEvent = JobEvent::Framework(FrameworkEvent::Terminated);
 
-/// A launcher, by the host in front of its lines, and one of its children.
-type Child = (Option<HostName>, u32);
+/// A launcher, by the host or by srun's label in front of its lines.
+type Launcher = (Option<HostName>, Option<u32>);
+/// A launcher and the process id of one of its children.
+type Child = (Launcher, u32);
 
 #[derive(Default)]
 pub struct Exits {
@@ -30,8 +33,8 @@ pub struct Exits {
     displaced: Vec<Exit>,
     /// The children that torchrun has itself sent a signal.
     signalled: BTreeSet<Child>,
-    /// What each launcher's summary has said so far of the process that it is at.
-    entries: BTreeMap<Option<HostName>, Origin>,
+    /// What each launcher's summary has said so far of the process that it is at, with its local rank.
+    entries: BTreeMap<Launcher, (Origin, Option<u32>)>,
     /// Whether Slurm has reported an end already, after which it kills the other tasks.
     slurm_is_ending: bool,
 }
@@ -44,16 +47,18 @@ pub struct Exit {
 
 impl Exits {
     /// Takes the line if it gives the host or the rank of an entry in torchrun's summary.
-    pub fn take_field(&mut self, line: &Line<'_>) -> bool {
+    pub fn take_field(&mut self, line: &Line<'_>, launches: &mut Launches) -> bool {
         let text = line.text.trim_start();
         let value = |name| Some(text.strip_prefix(name)?.strip_prefix(' ')?.trim_start().strip_prefix(": ")?.trim());
         if self.entries.len() >= MOST_EXITS {
             return false;
         }
         if let Some(host) = value("host").filter(|_| text.starts_with("host      :")) {
-            self.entries.insert(line.host.cloned(), Origin { host: host_name(host), ..Origin::default() });
+            let host = host_name(host).inspect(|host| launches.note_host(line, host));
+            self.entries.insert(launcher(line), (Origin { host, ..Origin::default() }, None));
         } else if let Some(rank) = value("rank").filter(|rank| rank.contains("(local_rank")) {
-            self.entries.entry(line.host.cloned()).or_default().rank = leading_number(rank);
+            let (origin, local_rank) = self.entries.entry(launcher(line)).or_default();
+            (origin.rank, *local_rank) = (leading_number(rank), number_after(rank, "(local_rank:"));
         } else {
             return false;
         }
@@ -61,7 +66,13 @@ impl Exits {
     }
 
     /// Keeps the event if torchrun reports it of one of its children, and gives it back otherwise.
-    pub fn keep(&mut self, event: JobEvent, line: &Line<'_>, mut sighting: Sighting) -> Option<Sighting> {
+    pub fn keep(
+        &mut self,
+        event: JobEvent,
+        line: &Line<'_>,
+        mut sighting: Sighting,
+        launches: &mut Launches,
+    ) -> Option<Sighting> {
         let forms = pattern!(
             r"(?-u)exitcode *: -?[0-9]+[\ -~]*\(pid: ([0-9]+)\)|received by PID ([0-9]+)|(?:Sending|shutdown) process ([0-9]+) (?:closing|via)"
         );
@@ -69,7 +80,7 @@ impl Exits {
         let Some(pid) = found.and_then(|found| found.iter().skip(1).flatten().next()?.as_str().parse().ok()) else {
             return Some(sighting);
         };
-        let child = (line.host.cloned(), pid);
+        let child = (launcher(line), pid);
         if event == CLEAN_UP {
             if self.signalled.len() < MOST_EXITS {
                 self.signalled.insert(child);
@@ -77,8 +88,9 @@ impl Exits {
             return Some(sighting);
         }
         let is_first = line.text.contains("failed (exitcode");
-        let entry = if is_first { None } else { self.entries.remove(&child.0) }.unwrap_or_default();
-        let origin = Origin { host: entry.host.or_else(|| child.0.clone()), rank: entry.rank, pid: Some(pid) };
+        let (entry, local_rank) = if is_first { None } else { self.entries.remove(&child.0) }.unwrap_or_default();
+        let origin = Origin { host: entry.host.or_else(|| line.host.cloned()), rank: entry.rank, pid: Some(pid) };
+        launches.note_child(&origin, local_rank);
         match self.by_child.get_mut(&child).map(|known| &mut known.sighting.origin) {
             Some(_) if !is_first && origin.rank.is_none() => {}
             Some(known) if !is_first && known.rank.is_none_or(|rank| Some(rank) == origin.rank) => *known = origin,
@@ -103,6 +115,10 @@ impl Exits {
     pub fn finish(&mut self) -> impl Iterator<Item = Exit> + use<> {
         std::mem::take(&mut self.displaced).into_iter().chain(std::mem::take(&mut self.by_child).into_values())
     }
+}
+
+fn launcher(line: &Line<'_>) -> Launcher {
+    (line.host.cloned(), task(line.prefix))
 }
 
 /// The processes or nodes that a line is about, where those are not its writer.
@@ -149,7 +165,7 @@ pub fn subjects(event: JobEvent, text: &str) -> Option<Vec<Origin>> {
 }
 
 /// Without its domain, as NCCL writes it. An address is no name.
-fn host_name(name: &str) -> Option<HostName> {
+pub fn host_name(name: &str) -> Option<HostName> {
     let short = name.split('.').next()?;
     (short != "localhost" && short.contains(|c: char| c.is_ascii_alphabetic())).then(|| HostName::new(short))
 }

@@ -9,6 +9,7 @@ mod graph;
 mod header;
 mod hosts;
 mod info;
+mod launches;
 mod reports;
 mod tracebacks;
 mod unfinished;
@@ -172,6 +173,7 @@ impl NcclLogs {
                 .extend(host.ranks.into_iter().map(|rank| Rank { host: host.machine.name.clone(), ..rank }));
             evidence.hosts.push(host.machine);
         }
+        self.reports.launches.finish(&self.file, &mut evidence.job);
         let format = match (self.has_log_lines, self.reports.events.is_empty()) {
             (true, _) => "nccl-log",
             (false, false) if self.reports.events.iter().all(|(event, _)| matches!(event, JobEvent::Serving(_))) => {
@@ -198,6 +200,9 @@ impl NcclLogs {
                 None
             }
             Level::Info => {
+                if let Some(name) = message.ends_with("Init COMPLETE").then(|| host.host_name()).flatten() {
+                    self.reports.launches.note_host(&line, &name);
+                }
                 Info { line: &line, pid: header.pid, host, job: &mut self.job }.read(message);
                 None
             }

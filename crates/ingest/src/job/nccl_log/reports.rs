@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 
 use busbw_model::{
-    JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role, Sighting, Source, Wording,
-    job::Job,
+    ConnectError, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role, Sighting, Source,
+    Wording, job::Job, place::SilentPeer,
 };
 
 use super::{
     exits::{self, Exits},
     failures::{self, Sign},
+    launches::Launches,
     tracebacks::{Kind, Tracebacks},
     watchdog::Watchdog,
 };
 use crate::{
     paste::stamp,
     reader::Line,
-    text::{after, leading_number},
+    text::{address_in, after, leading_number},
 };
 
 /// Further wordings in one file are counted together, so that a log of any length takes bounded room.
@@ -29,6 +30,8 @@ pub struct Reports {
     pub events: Observations<JobEvent>,
     /// They count only in a file that turns out to be a job's output.
     pub logged_errors: Observations<JobEvent>,
+    pub launches: Launches,
+    silent_peers: Observations<SilentPeer>,
     wordings: BTreeSet<Wording>,
     tracebacks: Tracebacks,
     exits: Exits,
@@ -52,7 +55,9 @@ impl Reports {
             self.last_error = Some(line.number);
             return true;
         }
-        text.starts_with("raise ") || self.exits.take_field(line) || self.tracebacks.take(line, || origin(line))
+        text.starts_with("raise ")
+            || self.exits.take_field(line, &mut self.launches)
+            || self.tracebacks.take(line, || origin(line))
     }
 
     /// Records an event whose writer is known better than its prefix tells.
@@ -72,7 +77,12 @@ impl Reports {
         };
         let sighting = self.within_nccl_error(line, sighting(line, origin));
         self.watchdog.read(line, &sighting.origin, || Source { time: sighting.moment.time, ..line.source() });
-        let Some(sighting) = self.exits.keep(event, line, sighting) else { return };
+        self.launches.note_writer(line, &sighting.origin);
+        self.launches.read_end_of_tasks(line.text);
+        if let Some(peer) = silent_peer(event, line.text) {
+            self.silent_peers.record_sighting(peer, sighting.clone(), || line.source());
+        }
+        let Some(sighting) = self.exits.keep(event, line, sighting, &mut self.launches) else { return };
         for origin in exits::subjects(event, line.text).unwrap_or_else(|| vec![sighting.origin.clone()]) {
             self.events.record_sighting(event, Sighting { origin, ..sighting.clone() }, || line.source());
         }
@@ -91,6 +101,9 @@ impl Reports {
 
     /// Reads a line that belongs to no known format and holds no known error.
     pub fn read(&mut self, line: &Line<'_>, progress: &mut Observations<Progress>) -> bool {
+        if self.launches.read_start(line) {
+            return true;
+        }
         let sign = failures::classify(line.text.trim_start());
         if sign.is_none() && !self.tracebacks.is_any_open(line) || is_from_kernel(line) {
             return false;
@@ -127,6 +140,7 @@ impl Reports {
             self.events.record_sighting(exit.event, exit.sighting, || exit.source);
         }
         std::mem::take(&mut self.watchdog).finish(job);
+        job.silent_peers = std::mem::take(&mut self.silent_peers);
         // A progress bar alone makes no job of a file.
         if self.events.is_empty() {
             job.progress.forget(|&sign| sign == Progress::PreparingData);
@@ -160,6 +174,15 @@ impl Reports {
 /// The writer of a line, as its prefix names it.
 pub fn origin(line: &Line<'_>) -> Origin {
     Origin { host: line.host.cloned(), rank: stamp::rank(line.prefix), pid: stamp::pid(line.prefix) }
+}
+
+fn silent_peer(event: JobEvent, text: &str) -> Option<SilentPeer> {
+    let address = match event {
+        JobEvent::RETRIES_EXCEEDED => address_in(after(text, "from peer ")?),
+        JobEvent::ConnectFailed { error: ConnectError::TimedOut | ConnectError::NoRoute, to } => to,
+        _ => None,
+    };
+    address.map(SilentPeer)
 }
 
 fn at(line: &Line<'_>) -> Sighting {
