@@ -14,6 +14,8 @@ pub use self::{
     waits::{Absence, Waits},
 };
 
+use crate::hang::{Ending, Hang};
+
 /// How many nodes the job runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Span {
@@ -56,6 +58,8 @@ pub struct Course<'a> {
     /// Every other failure of a process.
     pub failures: Vec<(ProcessFailure, &'a Observation)>,
     pub startup: Startup<'a>,
+    /// What the flight recorder's dumps show, if there are any.
+    pub hang: Option<Hang<'a>>,
 }
 
 /// The job stopped making progress.
@@ -107,6 +111,7 @@ impl<'a> Course<'a> {
             waits: Waits::of(cluster),
             failures: events().filter_map(failure).collect(),
             startup,
+            hang: None,
         };
         course.stall = match timeout {
             Some(seen) => {
@@ -126,12 +131,39 @@ impl<'a> Course<'a> {
                 })
                 .or_else(|| Some(Stall { source: &ended_idle?.first, timed_out: false, is_at_start: false })),
         };
+        let ending = match course.has_failed() {
+            true => Ending::Failed,
+            false if progress.has(Progress::CommunicatorClosed) => Ending::Clean,
+            false => Ending::Unknown,
+        };
+        course.hang = Hang::of(&cluster.job, ending);
         course
     }
 
     /// Whether the job ended in an error or stalled, which a setting that only costs speed does not explain.
     pub fn has_failed(&self) -> bool {
-        self.stall.is_some() || self.known_error.is_some() || !self.failures.is_empty()
+        self.stall.is_some()
+            || self.known_error.is_some()
+            || !self.failures.is_empty()
+            || self.hang.as_ref().is_some_and(Hang::has_stopped)
+    }
+
+    /// Whether something failed for a reason of its own, and not by waiting for another or being ended for that.
+    pub fn has_own_failure(&self) -> bool {
+        let ends_a_wait =
+            [FrameworkEvent::TimeLimit, FrameworkEvent::Terminated, FrameworkEvent::RankAbsent].map(JobEvent::from);
+        self.causes.of_library.is_some()
+            || self.causes.all().any(|(event, _)| !ends_a_wait.contains(&event))
+            || self.has_died_before_timeout()
+    }
+
+    pub fn has_died_before_timeout(&self) -> bool {
+        let Some(stall) = self.stall.filter(|stall| stall.timed_out) else { return false };
+        self.failures.iter().any(|(failure, seen)| {
+            *failure <= ProcessFailure::Crash
+                && seen.first.is_before(stall.source) == Some(true)
+                && self.causes.survived.iter().all(|(_, survived)| survived.first != seen.first)
+        })
     }
 
     pub fn stall_at_start(&self) -> Option<&'a Source> {

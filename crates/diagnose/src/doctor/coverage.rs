@@ -13,13 +13,14 @@ use itertools::Itertools;
 use crate::{
     context::Context,
     finding::{Need, Probe},
+    hang::{Hang, Standing},
     rules::{
         p2p::copies::host_rate,
         peers,
         results::runs::{self, Run},
     },
     verdict::{Coverage, Question},
-    wording::listing,
+    wording::{count, listing},
 };
 
 pub(super) fn of(context: &Context<'_>) -> Coverage {
@@ -55,7 +56,7 @@ fn question(context: &Context<'_>) -> Question {
         cluster.hosts.iter().any(|host| !host.link_tests.is_empty())
             || runs::runs(context).iter().all(|run| run.shares_a_gpu() || speed(run) == Speed::TooSmall)
     };
-    if shows_job(cluster) {
+    if shows_job(cluster) || !cluster.job.recordings.is_empty() {
         Question::Job
     } else if !cluster.measurements.is_empty() {
         if is_own_test && tests_machine() { Question::Machine } else { Question::Run }
@@ -225,12 +226,44 @@ fn speed(run: &Run<'_>) -> Speed {
     ))
 }
 
+const FINISHED: &str = "the job's collectives finished, and nothing failed after them";
+
 fn of_job(context: &Context<'_>, coverage: &mut Coverage) {
+    if let Some(hang) = &context.course.hang {
+        return of_dumps(context, hang, coverage);
+    }
     match context.course.finished_collectives {
-        Some(_) => coverage.shown.push("the job's collectives finished, and nothing failed after them".into()),
+        Some(_) => coverage.shown.push(FINISHED.into()),
         None => {
             coverage.gaps.push(of_server(context).unwrap_or(Need::new("that any collective finished", Probe::FULL_LOG)))
         }
+    }
+}
+
+/// Dumps prove that a job is sound only if every rank's is there, with every call finished.
+fn of_dumps(context: &Context<'_>, hang: &Hang<'_>, coverage: &mut Coverage) {
+    let ranks = &hang.standings.all;
+    let is_at_rest = !hang.standings.is_moving && ranks.iter().all(Standing::is_idle);
+    let missing = hang.unrecorded().collect_vec();
+    if is_at_rest && missing.is_empty() && ranks.iter().any(|rank| !rank.history.is_empty()) {
+        coverage.shown.push(format!("all {} finished every call that they recorded", count(ranks.len(), "rank")));
+    } else if context.course.finished_collectives.is_some() && is_at_rest {
+        coverage.shown.push(FINISHED.into());
+    } else if !missing.is_empty() {
+        let what = format!(
+            "the dumps of {} of the {} ranks ({})",
+            missing.len(),
+            hang.standings.groups.rank_count,
+            listing(&missing)
+        );
+        coverage.gaps.push(Need::new(what, Probe::steps("copy the dumps of every node into one folder")));
+    } else if is_at_rest {
+        coverage.gaps.push(Need::new("any recorded call", "busbw run --record DIR -- <your job>"));
+    } else {
+        let again = Probe::steps(
+            "the job was running when the dumps were written; take them while it hangs, or when it has ended",
+        );
+        coverage.gaps.push(Need::new("that the calls which were under way finished", again));
     }
 }
 

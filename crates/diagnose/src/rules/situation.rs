@@ -25,6 +25,7 @@ pub fn has_results(cluster: &Cluster) -> bool {
 pub fn has_job_output(cluster: &Cluster) -> bool {
     !cluster.measurements.is_empty()
         || !cluster.job.progress.is_empty()
+        || !cluster.job.recordings.is_empty()
         || cluster.hosts.iter().any(|host| host.has_job_output())
 }
 

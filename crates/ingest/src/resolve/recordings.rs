@@ -63,8 +63,8 @@ fn of_latest_run(all: &[Recording]) -> Vec<bool> {
     }
     let groups = Groups::of(all);
     let mut references: HashMap<GroupId, Reference> = HashMap::new();
-    for (index, _) in all.iter().enumerate().filter(|(_, it)| !is_older(it)) {
-        for (group, entry, call) in groups.collectives(all, index) {
+    for (index, recording) in all.iter().enumerate().filter(|(_, it)| !is_older(it)) {
+        for (group, entry, call) in groups.collectives(recording, index) {
             let reference = references.entry(group).or_default();
             reference.times.entry(entry.sequence).or_insert(entry.created_ns);
             if entry.state == CallState::Finished && call.needs_everyone() {
@@ -75,7 +75,7 @@ fn of_latest_run(all: &[Recording]) -> Vec<bool> {
     let size_of_latest = all.iter().filter(|it| !is_older(it)).filter_map(Recording::job_size).max();
     let belongs = |(index, recording): (usize, &Recording)| {
         let (mut was_together, mut is_ahead, mut last_made) = (false, false, HashMap::new());
-        for (group, entry, call) in groups.collectives(all, index) {
+        for (group, entry, call) in groups.collectives(recording, index) {
             let Some(reference) = references.get(&group) else { continue };
             let time = reference.times.get(&entry.sequence);
             was_together |= time.is_some_and(|time| time.abs_diff(entry.created_ns) <= USUAL_CLOCK_ERROR_NS);

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops, sync::Arc};
 
-use super::{Entry, Partner, RecordedCall, RecordedGroup, Recording};
+use super::{Entry, Partner, RecordedCall, RecordedGroup, Recording, WORLD};
 use crate::RankList;
 
 #[derive(Clone, Debug, Default)]
@@ -69,10 +69,9 @@ impl Groups {
     /// A recording's collectives that its peers' can be paired with by their numbers.
     pub fn collectives<'a>(
         &self,
-        recordings: &'a [Recording],
+        recording: &'a Recording,
         position: usize,
-    ) -> impl DoubleEndedIterator<Item = (GroupId, &'a Entry, &'a RecordedCall)> {
-        let recording = &recordings[position];
+    ) -> impl Iterator<Item = (GroupId, &'a Entry, &'a RecordedCall)> {
         recording.entries.iter().filter_map(move |entry| {
             let call = recording.call(entry);
             let id = self.ids[position][call.group as usize];
@@ -91,6 +90,12 @@ impl Groups {
             recordings: Vec::new(),
         });
         GroupId(self.all.len() - 1)
+    }
+}
+
+impl Group {
+    pub fn is_world(&self) -> bool {
+        &*self.name == WORLD
     }
 }
 

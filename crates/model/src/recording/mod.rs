@@ -7,6 +7,9 @@ use std::sync::Arc;
 pub use self::groups::{Group, GroupId, Groups};
 use crate::{LogTime, RankList, Source};
 
+/// The name of the group of all ranks.
+const WORLD: &str = "0";
+
 /// What one process recorded.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
@@ -117,7 +120,7 @@ impl Recording {
 
 impl RecordedGroup {
     pub fn is_world(&self) -> bool {
-        &*self.name == "0"
+        &*self.name == WORLD
     }
 }
 
@@ -148,6 +151,11 @@ impl RecordedCall {
             | "reduce_scatter_tensor_coalesced" => Some(self.input_elements),
             _ => None,
         }
+    }
+
+    /// Without what only tells PyTorch's variants apart: `all_gather` for `_all_gather_base`.
+    pub fn operation_in_words(&self) -> &str {
+        if self.is_barrier() { "barrier" } else { self.operation.trim_start_matches('_').trim_end_matches("_base") }
     }
 
     pub fn is_barrier(&self) -> bool {

@@ -6,7 +6,10 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
-use super::culprits::{Culprits, ranks_with_hosts};
+use super::{
+    culprits::{Culprits, ranks_with_hosts},
+    recorded,
+};
 use crate::{
     context::Context,
     finding::{Action, Confidence, Finding, Fix, Topic},
@@ -38,9 +41,9 @@ fn find(context: &Context<'_>) -> Option<Finding> {
             "If one count is 0 or absurd, the exchange of the counts failed, and the models may well be the same.",
         )
     });
-    let finding = checked(FrameworkEvent::CallsDiffer, "the ranks made different calls")
-        .or_else(|| timed_out(context))
-        .or_else(|| truncated(context))
+    let finding = recorded::mismatch::find(context)
+        .or_else(|| checked(FrameworkEvent::CallsDiffer, "the ranks made different calls"))
+        .or_else(|| timed_out(context).or_else(|| truncated(context)).filter(|_| !recorded::decide(context)))
         .or(models)?;
     let fix = Fix::new(
         "make every rank take the same path: look for a branch on the rank or on the data, and for unequal numbers of batches",

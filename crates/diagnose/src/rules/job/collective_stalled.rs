@@ -1,5 +1,6 @@
 //! Every rank entered one call, and it never ended.
 
+use super::recorded;
 use crate::{
     context::Context,
     finding::{Action, Finding, Fix, Probe, Topic},
@@ -21,6 +22,13 @@ pub static RULE: Rule = Rule {
 };
 
 fn find(context: &Context<'_>) -> Option<Finding> {
+    match recorded::stalled::find(context) {
+        Some(finding) => Some(finding.yields_to_cause()),
+        None => from_timeouts(context).filter(|_| !recorded::decide(context)),
+    }
+}
+
+fn from_timeouts(context: &Context<'_>) -> Option<Finding> {
     let course = &context.course;
     // At the start, `hang` has the better next step.
     course.stall.filter(|stall| !stall.is_at_start && course.waits.is_everyone_in_one_call())?;

@@ -5,11 +5,13 @@ mod collective_mismatch;
 mod collective_stalled;
 mod culprits;
 mod gpu_out_of_memory;
+mod gpu_stuck;
 mod launch_failed;
 pub(super) mod meeting;
 mod node_failed;
 mod rank_killed;
 mod rank_late;
+mod recorded;
 mod rendezvous_failed;
 pub(super) mod shared_memory;
 
@@ -24,6 +26,7 @@ pub static RULES: &[&Rule] = &[
     &application_error::RULE,
     &rank_killed::RULE,
     &collective_mismatch::RULE,
+    &gpu_stuck::RULE,
     &rank_late::RULE,
     &rendezvous_failed::RULE,
     &collective_stalled::RULE,

@@ -1,9 +1,12 @@
 //! A rank never made the call in which the others waited.
 
-use busbw_model::{FrameworkEvent, ProcessFailure, Progress};
+use busbw_model::{FrameworkEvent, Progress};
 use itertools::Itertools;
 
-use super::culprits::{Culprits, at_most, ranks_with_hosts};
+use super::{
+    culprits::{Culprits, at_most, ranks_with_hosts},
+    recorded,
+};
 use crate::{
     context::Context,
     course::Absence,
@@ -28,7 +31,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn find(context: &Context<'_>) -> Option<Finding> {
-    let finding = named(context).or_else(|| from_timeouts(context))?;
+    let finding = recorded::late::find(context).or_else(|| named(context)).or_else(|| from_timeouts(context))?;
     let longer = Fix::new(
         "if the work is meant to take that long, do it before the job, or raise the `timeout` of init_process_group",
     )
@@ -61,12 +64,11 @@ fn named(context: &Context<'_>) -> Option<Finding> {
 fn from_timeouts(context: &Context<'_>) -> Option<Finding> {
     let course = &context.course;
     let stall = course.stall.filter(|stall| stall.timed_out)?;
-    let has_died = course.failures.iter().any(|(failure, seen)| {
-        *failure <= ProcessFailure::Crash
-            && seen.first.is_before(stall.source) == Some(true)
-            && course.causes.survived.iter().all(|(_, survived)| survived.first != seen.first)
-    });
-    if course.known_error.is_some() || has_died || course.waits.mismatch().is_some() {
+    if recorded::decide(context)
+        || course.known_error.is_some()
+        || course.has_died_before_timeout()
+        || course.waits.mismatch().is_some()
+    {
         return None;
     }
     let waiting = course.waits.ranks().len();
