@@ -23,6 +23,7 @@ mod recorder;
 mod resolve;
 mod separator;
 mod signatures;
+pub mod snapshot;
 mod text;
 mod unpack;
 mod unused;

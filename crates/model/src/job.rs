@@ -13,6 +13,7 @@ use crate::{
     place::{Place, Process, SilentPeer},
     recording::Recording,
     server::Server,
+    snapshot::Snapshots,
     variables,
     wait::{Tally, Wait},
 };
@@ -40,13 +41,14 @@ pub struct Job {
     pub tallies: Vec<Tally>,
     /// One for each dump of the flight recorder.
     pub recordings: Vec<Recording>,
+    pub snapshots: Snapshots,
     /// A line which shows that processes launched together each ran a job of their own.
     pub ran_apart: Option<Source>,
     pub server: Server,
     /// What its logs, commands and files show that it runs in.
     pub layers: BTreeMap<Layer, Source>,
 }
-merge_fields!(Job: variables, ranks, processes, silent_peers, planned_hosts, lost_hosts, progress, waits, tallies, recordings, ran_apart, server, layers;
+merge_fields!(Job: variables, ranks, processes, silent_peers, planned_hosts, lost_hosts, progress, waits, tallies, recordings, snapshots, ran_apart, server, layers;
     quietly rank_count, node_count; keep places);
 
 #[derive(Clone, Debug, PartialEq)]

@@ -27,6 +27,7 @@ pub mod recording;
 pub mod secrets;
 pub mod series;
 pub mod server;
+pub mod snapshot;
 mod time;
 mod units;
 mod variables;

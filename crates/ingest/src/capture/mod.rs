@@ -18,7 +18,9 @@ mod view;
 use std::io;
 
 use busbw_model::{Cluster, HostName, InputProblem, Machine, ProblemKind};
-use busbw_stored::{Capture, MachinePart, Sample, cluster::ClusterRecord, results::SavedResults};
+use busbw_stored::{
+    Capture, MachinePart, Sample, cluster::ClusterRecord, processes::ProcessRecord, results::SavedResults,
+};
 
 use crate::reader::Evidence;
 
@@ -42,15 +44,16 @@ pub enum StoredError {
 const CAPTURE_KEY: &str = "busbw_capture";
 const RESULTS_KEY: &str = "busbw_bench";
 const CLUSTER_KEY: &str = "busbw_cluster";
+const PROCESSES_KEY: &str = "busbw_processes";
+const KEYS: [&str; 4] = [CAPTURE_KEY, RESULTS_KEY, CLUSTER_KEY, PROCESSES_KEY];
 
-/// Whether text that begins with `head` is a capture, a file of results or a record of a cluster run.
+/// Whether text that begins with `head` is a capture, a file of results or a record of a cluster run or of processes.
 pub(crate) fn is_stored(head: &str) -> bool {
-    head.trim_start().starts_with('{')
-        && [CAPTURE_KEY, RESULTS_KEY, CLUSTER_KEY].iter().any(|key| head.contains(&format!("\"{key}\"")))
+    head.trim_start().starts_with('{') && KEYS.iter().any(|key| head.contains(&format!("\"{key}\"")))
 }
 
 pub(crate) fn is_stored_value(json: &serde_json::Value) -> bool {
-    [CAPTURE_KEY, RESULTS_KEY, CLUSTER_KEY].iter().any(|key| json.get(key).is_some())
+    KEYS.iter().any(|key| json.get(key).is_some())
 }
 
 /// Opens a capture, or a file of results as the capture that holds them.
@@ -70,6 +73,7 @@ fn parse(json: impl io::Read) -> Result<serde_json::Value, StoredError> {
     check(CAPTURE_KEY, "capture", Capture::VERSION)?;
     check(RESULTS_KEY, "result", SavedResults::VERSION)?;
     check(CLUSTER_KEY, "record", ClusterRecord::VERSION)?;
+    check(PROCESSES_KEY, "record", ProcessRecord::VERSION)?;
     Ok(json)
 }
 
@@ -107,6 +111,12 @@ impl Ingest {
     /// Tells whether it could.
     pub(crate) fn read_stored(&mut self, name: &str, json: impl io::Read) -> bool {
         let read = parse(json).and_then(|json| {
+            if json.get(PROCESSES_KEY).is_some() {
+                let record: ProcessRecord = serde_json::from_value(json).map_err(damaged("record"))?;
+                let file = crate::printable(name).into();
+                self.accept(&file, Digest::of_stored(&record), vec![crate::snapshot::processes::read(&file, &record)]);
+                return Ok(());
+            }
             if json.get(CLUSTER_KEY).is_none() {
                 return capture_in(json).map(|(format, capture)| self.read_capture(name, format, &capture));
             }

@@ -4,7 +4,7 @@ use busbw_model::Source;
 use serde_json::Value;
 
 use super::{LogLine, Step, Text, strings};
-use crate::{hardware, job, limits, reader::Found};
+use crate::{hardware, job, limits, reader::Found, snapshot};
 
 /// A valid document, whatever state it was pasted in.
 pub struct Json<'a> {
@@ -89,7 +89,9 @@ impl Scanner {
         let cut_short = !self.closers.is_empty();
         text.content.truncate(self.last_whole);
         text.content.extend(self.closers.iter().rev().map(|&closer| char::from(closer)));
-        let value = match serde_json::from_str(&text.content) {
+        let value = match serde_json::from_str(&text.content)
+            .or_else(|_| serde_json::from_str(&snapshot::ras::json::with_missing_commas(&text.content)))
+        {
             Ok(value) => value,
             // Braces with no quoted key between them are code or prose, not a broken document.
             Err(_) if !text.content.contains("\":") => return None,
@@ -99,8 +101,12 @@ impl Scanner {
             return Some(text.unusable("is one of busbw's own files after other text; give it as a file of its own"));
         }
         let json = Json { value: &value, cut_short, text: &text };
-        let mut found =
-            hardware::JSON_FORMATS.iter().chain(job::JSON_FORMATS).find_map(|read| read(&json)).or_else(|| {
+        let mut found = hardware::JSON_FORMATS
+            .iter()
+            .chain(job::JSON_FORMATS)
+            .chain(snapshot::JSON_FORMATS)
+            .find_map(|read| read(&json))
+            .or_else(|| {
                 let strings = strings::of_document(&text.content);
                 for string in &strings {
                     let (number, host) =

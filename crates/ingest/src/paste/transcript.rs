@@ -213,7 +213,7 @@ impl Readers {
     fn new() -> Self {
         Self {
             documents: Documents::default(),
-            of_lines: job::readers().into_iter().chain(hardware::readers()).collect(),
+            of_lines: crate::snapshot::readers().into_iter().chain(job::readers()).chain(hardware::readers()).collect(),
         }
     }
 }

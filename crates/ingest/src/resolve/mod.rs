@@ -10,6 +10,7 @@ mod origins;
 mod places;
 mod ranks;
 mod recordings;
+mod snapshots;
 mod unnamed;
 
 use std::{
@@ -83,6 +84,7 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
     count_ranks_and_nodes(&mut whole);
     origins::resolve(&mut whole);
     networks::resolve(&mut whole);
+    snapshots::resolve(&mut whole);
     recordings::resolve(&mut whole);
     whole
 }

@@ -51,7 +51,7 @@ impl Names {
                 FabricNode::Switch { .. } => None,
             });
         let of_processes = evidence.job.processes.iter_mut().map(|process| &mut process.place.host);
-        let of_ranks = ranks.map(|rank| &mut rank.host).chain(of_processes);
+        let of_ranks = ranks.map(|rank| &mut rank.host).chain(of_processes).chain(evidence.job.snapshots.hosts_mut());
         for name in evidence.hosts.iter_mut().map(|host| &mut host.name).chain(of_ranks).chain(adapters) {
             *name = name.take().filter(|name| !is_placeholder(name)).map(|name| self.spelling(name));
         }
