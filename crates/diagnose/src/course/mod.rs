@@ -14,7 +14,10 @@ pub use self::{
     waits::{Absence, Waits},
 };
 
-use crate::hang::{Ending, Hang};
+use crate::{
+    hang::{Ending, Hang},
+    live::{Explained, Live, Motion},
+};
 
 /// How many nodes the job runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +63,8 @@ pub struct Course<'a> {
     pub startup: Startup<'a>,
     /// What the flight recorder's dumps show, if there are any.
     pub hang: Option<Hang<'a>>,
+    /// What a look at the running processes shows, if there was one.
+    pub live: Option<Live<'a>>,
 }
 
 /// The job stopped making progress.
@@ -112,6 +117,7 @@ impl<'a> Course<'a> {
             failures: events().filter_map(failure).collect(),
             startup,
             hang: None,
+            live: None,
         };
         course.stall = match timeout {
             Some(seen) => {
@@ -133,11 +139,32 @@ impl<'a> Course<'a> {
         };
         let ending = match course.has_failed() {
             true => Ending::Failed,
+            // The calls that a moving job's dumps leave open were merely under way.
+            false if Motion::of(&cluster.job.snapshots).is_moving() => Ending::Clean,
             false if progress.has(Progress::CommunicatorClosed) => Ending::Clean,
             false => Ending::Unknown,
         };
         course.hang = Hang::of(&cluster.job, ending);
+        course.live = Live::of(cluster, course.explained(ending));
         course
+    }
+
+    fn explained(&self, ending: Ending) -> Explained {
+        let by_waits = self.waits.mismatch().is_some() || matches!(self.waits.absence(), Some(Absence::Idle(_)));
+        // A rank that is blamed only for leaving no dump is better known by its process.
+        let by_dumps = self.hang.as_ref().is_some_and(|hang| hang.is_decided() && hang.only_silent().is_none());
+        if self.has_own_failure() {
+            Explained::ByFailure
+        } else if by_waits || by_dumps || ending == Ending::Clean {
+            Explained::ByCalls
+        } else {
+            Explained::Not
+        }
+    }
+
+    /// Whether the running processes show who is at fault. The dumps and timeouts are then not asked.
+    pub fn is_decided_live(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.fault.is_some())
     }
 
     /// Whether the job ended in an error or stalled, which a setting that only costs speed does not explain.
@@ -146,6 +173,7 @@ impl<'a> Course<'a> {
             || self.known_error.is_some()
             || !self.failures.is_empty()
             || self.hang.as_ref().is_some_and(Hang::has_stopped)
+            || self.is_decided_live()
     }
 
     /// Whether something failed for a reason of its own, and not by waiting for another or being ended for that.

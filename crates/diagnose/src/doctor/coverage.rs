@@ -56,7 +56,7 @@ fn question(context: &Context<'_>) -> Question {
         cluster.hosts.iter().any(|host| !host.link_tests.is_empty())
             || runs::runs(context).iter().all(|run| run.shares_a_gpu() || speed(run) == Speed::TooSmall)
     };
-    if shows_job(cluster) || !cluster.job.recordings.is_empty() {
+    if shows_job(cluster) || !cluster.job.recordings.is_empty() || context.course.live.is_some() {
         Question::Job
     } else if !cluster.measurements.is_empty() {
         if is_own_test && tests_machine() { Question::Machine } else { Question::Run }
@@ -229,6 +229,9 @@ fn speed(run: &Run<'_>) -> Speed {
 const FINISHED: &str = "the job's collectives finished, and nothing failed after them";
 
 fn of_job(context: &Context<'_>, coverage: &mut Coverage) {
+    if let Some(live) = &context.course.live {
+        return super::running::cover(live, coverage);
+    }
     if let Some(hang) = &context.course.hang {
         return of_dumps(context, hang, coverage);
     }

@@ -6,6 +6,7 @@ mod headline;
 mod peer_access;
 mod price;
 mod ranking;
+mod running;
 
 use busbw_model::{Cluster, Machine};
 

@@ -26,6 +26,7 @@ pub fn has_job_output(cluster: &Cluster) -> bool {
     !cluster.measurements.is_empty()
         || !cluster.job.progress.is_empty()
         || !cluster.job.recordings.is_empty()
+        || !cluster.job.snapshots.is_empty()
         || cluster.hosts.iter().any(|host| host.has_job_output())
 }
 

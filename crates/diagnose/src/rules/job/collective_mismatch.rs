@@ -42,6 +42,7 @@ fn find(context: &Context<'_>) -> Option<Finding> {
         )
     });
     let finding = recorded::mismatch::find(context)
+        .or_else(|| super::watched::mismatch(context))
         .or_else(|| checked(FrameworkEvent::CallsDiffer, "the ranks made different calls"))
         .or_else(|| timed_out(context).or_else(|| truncated(context)).filter(|_| !recorded::decide(context)))
         .or(models)?;

@@ -14,6 +14,7 @@ mod rank_late;
 mod recorded;
 mod rendezvous_failed;
 pub(super) mod shared_memory;
+mod watched;
 
 pub(super) use culprits::{at_time, who};
 

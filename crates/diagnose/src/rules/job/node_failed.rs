@@ -44,7 +44,7 @@ fn find(context: &Context<'_>) -> Option<Finding> {
             .because("The node may be down, cut off or out of memory, or the launcher's agent there was killed.")
             .action(Action::Investigate)
     } else {
-        silent_host(context).or_else(|| unreachable_host(context))?
+        super::watched::node(context).or_else(|| silent_host(context)).or_else(|| unreachable_host(context))?
     };
     let fix = Fix::new("start the job again without that node; in Slurm, `sinfo -R` lists it and --exclude avoids it");
     Some(finding.fix(fix).confirm("ssh <the node> 'uptime; sudo journalctl -k -b -1 -n 50'"))

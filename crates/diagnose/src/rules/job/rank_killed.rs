@@ -27,10 +27,13 @@ pub static RULE: Rule = Rule {
     topic: Topic::Failures,
     action: Action::Restart,
     watched: false,
-    check: |context| super::of_failed_job(context, find).and(in_kernel_log_alone(context)),
+    check: |context| {
+        super::of_failed_job(context, |it| find(it).or_else(|| super::watched::killed(it)))
+            .and(in_kernel_log_alone(context))
+    },
 };
 
-const KERNEL_LOG: Probe = Probe::command("sudo dmesg -T | grep -iE 'out of memory|oom-kill|killed process'");
+pub(super) const KERNEL_LOG: Probe = Probe::command("sudo dmesg -T | grep -iE 'out of memory|oom-kill|killed process'");
 const ACCOUNTING: Probe = Probe::command("sacct -j <job> -o jobid,state,elapsed,timelimit,maxrss");
 /// How the kernel's names for the processes of training and serving begin.
 const WORKERS: [&str; 6] = ["python", "pt_", "torchrun", "ray::", "VLLM::", "sglang::"];

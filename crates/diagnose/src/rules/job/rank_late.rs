@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{
     culprits::{Culprits, at_most, ranks_with_hosts},
-    recorded,
+    recorded, watched,
 };
 use crate::{
     context::Context,
@@ -27,7 +27,9 @@ pub static RULE: Rule = Rule {
     topic: Topic::Failures,
     action: Action::Investigate,
     watched: false,
-    check: |context| super::of_failed_job(context, find),
+    check: |context| {
+        super::of_failed_job(context, |it| watched::late(it).or_else(|| Some(watched::add_place(it, find(it)?))))
+    },
 };
 
 fn find(context: &Context<'_>) -> Option<Finding> {

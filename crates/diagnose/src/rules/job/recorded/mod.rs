@@ -19,12 +19,12 @@ use crate::{
 
 /// The hang, unless a process reported a failure of its own. Then the dumps only show the others waiting for it.
 pub fn unexplained<'c, 'a>(context: &'c Context<'a>) -> Option<&'c Hang<'a>> {
-    context.course.hang.as_ref().filter(|_| !context.course.has_own_failure())
+    context.course.hang.as_ref().filter(|_| !context.course.has_own_failure() && !context.course.is_decided_live())
 }
 
 /// Whether the dumps say why the job stopped. They know more than the lines of a timeout, which are then not asked.
 pub fn decide(context: &Context<'_>) -> bool {
-    context.course.hang.as_ref().is_some_and(Hang::is_decided)
+    context.course.hang.as_ref().is_some_and(Hang::is_decided) || context.course.is_decided_live()
 }
 
 /// Adds the victims, and how far the dumps can be trusted.
