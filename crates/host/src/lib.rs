@@ -10,4 +10,5 @@ pub mod locality;
 pub mod network;
 pub mod nvml;
 pub mod program;
+pub mod ranks;
 pub mod redact;

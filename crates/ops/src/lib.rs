@@ -5,6 +5,7 @@
 pub mod bench;
 pub mod cluster;
 pub mod history;
+pub mod job;
 pub mod live;
 pub mod tune;
 pub mod watch;

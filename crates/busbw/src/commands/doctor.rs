@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use busbw_api::{Report, Request};
 use busbw_diagnose::{doctor::Policy, finding::Severity};
+use busbw_model::{Cluster, Machine};
 
 use super::history::Store;
 use crate::{
@@ -25,6 +26,15 @@ pub struct Args {
     #[command(flatten)]
     expect: Expect,
     #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    history: Store,
+}
+
+/// The flags of every command that ends in the doctor's report.
+#[derive(clap::Args)]
+pub struct Judging {
+    #[command(flatten)]
     style: Style,
     /// Silence a rule's findings
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
@@ -38,8 +48,12 @@ pub struct Args {
     /// Settings for the three flags above [default: ~/.config/busbw/config.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    #[command(flatten)]
-    history: Store,
+}
+
+/// The same once they are checked, which is best done before any long reading.
+pub struct Judge {
+    request: Request,
+    fail_on: Severity,
 }
 
 /// How a doctor's report is shown.
@@ -67,21 +81,32 @@ impl Args {
         if self.inputs.lists_machines()? {
             return Ok(Status::Fine);
         }
+        let judge = self.judging.prepare(self.expect.read()?)?;
+        let cluster = self.inputs.read()?;
+        judge.report(&cluster, self.history.mention_baseline(&cluster))
+    }
+}
+
+impl Judging {
+    pub fn prepare(self, expected: Option<Machine>) -> anyhow::Result<Judge> {
         let config = Config::load(self.config.as_deref())?;
         let policy = Policy {
             ignore: [self.ignore, config.ignore].concat(),
             require: [self.require, config.require].concat(),
-            expected: self.expect.read()?,
+            expected,
         };
         let request = Request { policy, ..self.style.request() };
         request.check()?;
-        let cluster = self.inputs.read()?;
-        let request = Request { notice: self.history.mention_baseline(&cluster), ..request };
-        let Report { text, diagnosis } = spinner::during("diagnosing", || request.answer(&cluster));
-        output::print(&text)?;
+        Ok(Judge { request, fail_on: self.fail_on.or(config.fail_on).map_or(Severity::Error, Severity::from) })
+    }
+}
 
-        let fail_on = self.fail_on.or(config.fail_on).map_or(Severity::Error, Severity::from);
-        Ok(match Status::of(diagnosis.verdict, diagnosis.worst(), fail_on) {
+impl Judge {
+    pub fn report(self, cluster: &Cluster, notice: Option<String>) -> anyhow::Result<Status> {
+        let request = Request { notice, ..self.request };
+        let Report { text, diagnosis } = spinner::during("diagnosing", || request.answer(cluster));
+        output::print(&text)?;
+        Ok(match Status::of(diagnosis.verdict, diagnosis.worst(), self.fail_on) {
             Status::Fine if diagnosis.lacks_required => Status::Inconclusive,
             status => status,
         })

@@ -9,6 +9,7 @@ mod explain;
 mod generate;
 mod history;
 mod job;
+mod job_flags;
 mod plan;
 mod predict;
 mod run;
@@ -22,6 +23,8 @@ use crate::output::Status;
 pub enum Command {
     /// Give the verdict, the three numbers and the findings
     Doctor(doctor::Args),
+    /// Find the rank that a running job waits for
+    Job(job::Args),
     /// Run the doctor on a made-up sample machine
     Demo(demo::Args),
     /// Show the tree, the matrix, or the route between two devices
@@ -35,7 +38,7 @@ pub enum Command {
     /// Choose GPUs, a model's layout, or an upgrade
     #[command(subcommand, after_help = plan::EXAMPLES)]
     Plan(plan::Command),
-    /// Start a rank bound to the CPUs, memory and NICs near its GPU
+    /// Start a rank near its GPU, or a job that records its calls
     Run(run::Args),
     /// Find NCCL settings that measurably help
     Tune(tune::Args),
@@ -61,6 +64,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Self::Doctor(args) => args.run(),
+            Self::Job(args) => args.run(),
             Self::Demo(args) => args.run(),
             Self::Topo(args) => args.run(),
             Self::Predict(args) => args.run(),

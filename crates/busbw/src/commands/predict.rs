@@ -5,7 +5,7 @@ use busbw_model::{Bytes, Collective};
 use busbw_predict::prediction::Predictor;
 use busbw_report::{PredictReport, html, json, terminal};
 
-use super::job::Job;
+use super::job_flags::Job;
 use crate::{
     input::Inputs,
     output::{self, ReportFormat, Status},

@@ -4,6 +4,7 @@ use std::{env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, proc
 
 use anyhow::{Context, anyhow};
 use busbw_host::{binding, locality};
+use busbw_ops::job::record;
 use busbw_predict::plan::{Binding, LocalRank, Site};
 use busbw_report::{binding as report, json};
 
@@ -15,8 +16,12 @@ Examples:
   mpirun -np 8 --bind-to none busbw run -- python train.py
   torchrun --nproc-per-node 8 --no-python busbw run --nics -- python train.py
   busbw run --print                        the plan for one rank a GPU
-  busbw run --print=slurm -- python train.py")]
+  busbw run --print=slurm -- python train.py
+  busbw run --record dumps -- torchrun --nproc-per-node 8 train.py")]
 pub struct Args {
+    /// Bind nothing; have PyTorch's flight recorder write its dumps below this folder
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["nics", "print", "sysroot"])]
+    record: Option<PathBuf>,
     /// Also keep the rank to its nearest NICs, unless NCCL_IB_HCA is set
     #[arg(long)]
     nics: bool,
@@ -45,6 +50,12 @@ enum Form {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Status> {
+        // The command may be a launcher, all of whose ranks would inherit one GPU's CPUs.
+        if let Some(folder) = &self.record {
+            let variables = record::prepare(folder)
+                .with_context(|| format!("cannot keep dumps in {}; give another folder", folder.display()))?;
+            return Err(self.replace_with(self.command().envs(variables)));
+        }
         let root = super::capture::root(self.sysroot.clone())?;
         let machine = locality::read(&root);
         let cores = locality::cores(&root, &binding::allowed_cpus().context("cannot read this process's CPUs")?);
@@ -59,8 +70,7 @@ impl Args {
 
     /// Returns only if the program could not be started.
     fn exec(&self, site: &Site<'_>, rank: Option<LocalRank>) -> anyhow::Error {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
+        let mut command = self.command();
         match site.bind(rank).map_err(anyhow::Error::from).and_then(apply) {
             Ok(Binding { nics: Some(nics), .. }) if self.nics && env::var_os("NCCL_IB_HCA").is_none() => {
                 command.env("NCCL_IB_HCA", nics);
@@ -71,6 +81,16 @@ impl Args {
             Ok(_) => {}
             Err(why) => output::warning(&format!("running unbound: {why:#}")),
         }
+        self.replace_with(&mut command)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        command
+    }
+
+    fn replace_with(&self, command: &mut Command) -> anyhow::Error {
         anyhow!("cannot run {:?}: {}; check its name and PATH", self.command[0], command.exec())
     }
 

@@ -19,7 +19,7 @@ use busbw_report::{
 };
 use itertools::Itertools;
 
-use super::{job::Job, plan::Usage};
+use super::{job_flags::Job, plan::Usage};
 use crate::{
     duration::parse_duration,
     input::Inputs,

@@ -7,7 +7,7 @@ mod what_if;
 use busbw_predict::Scenario;
 
 pub use self::model::Usage;
-use super::job::Job;
+use super::job_flags::Job;
 use crate::{
     input::Inputs,
     output::{Status, TextOrJson},
