@@ -9,7 +9,7 @@ use busbw_diagnose::{
 };
 use busbw_ingest::Ingest;
 use busbw_model::Cluster;
-use busbw_report::{DoctorReport, html, json, markdown, terminal};
+use busbw_report::{DoctorReport, html, json, markdown, slurm_list, terminal};
 
 use crate::{Error, resolve};
 
@@ -32,6 +32,8 @@ pub enum Format {
     Json,
     Markdown,
     Html,
+    /// Only the hosts to keep out of the next job.
+    Exclude,
 }
 
 pub struct Report {
@@ -65,6 +67,7 @@ impl Request {
             Format::Json => json::doctor(report),
             Format::Markdown => markdown::doctor(report, self.verbose),
             Format::Html => html::doctor(report, self.verbose),
+            Format::Exclude => slurm_list(diagnosis.unfit_hosts()) + "\n",
         };
         Report { text, diagnosis }
     }

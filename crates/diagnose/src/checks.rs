@@ -6,6 +6,7 @@ use itertools::Itertools;
 use crate::{
     context::Context,
     finding::{Finding, Need, Topic},
+    host_faults,
     outcome::State,
     rule::Rule,
 };
@@ -60,6 +61,7 @@ impl Checks {
                 checks.unchecked.push(Unchecked { rule: rule.id, need: need.clone(), hosts });
             }
         }
+        host_faults::join(context, &mut checks.findings);
         checks.drop_explained_failures();
         checks
     }
@@ -85,6 +87,13 @@ impl Checks {
     fn drop_explained_failures(&mut self) {
         if self.findings.iter().any(Finding::stops_the_job) {
             self.findings.retain(|finding| !finding.yields_to_cause);
+        }
+        // That a call timed out adds nothing to who was waited for, or in which call.
+        let tells_more = |finding: &Finding| {
+            finding.rule == "collective-stalled" || finding.stops_the_job() && !finding.accused_ranks().is_empty()
+        };
+        if self.findings.iter().any(tells_more) {
+            self.findings.retain(|finding| finding.rule != "hang");
         }
     }
 }

@@ -20,6 +20,7 @@ pub mod finding;
 pub mod fleet;
 pub mod hang;
 pub mod history;
+mod host_faults;
 pub mod layers;
 pub mod live;
 mod outcome;

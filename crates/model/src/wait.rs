@@ -1,6 +1,6 @@
 //! Where each rank stood when a collective timed out, as PyTorch's watchdog tells it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{Origin, Source};
 
@@ -15,6 +15,8 @@ pub struct Wait {
     /// Counts the group's collectives, or for a send or a receive the rank's own such calls.
     pub sequence: u64,
     pub call: Call,
+    /// How long it was allowed to take.
+    pub timeout: Option<Duration>,
     pub source: Source,
 }
 
@@ -22,8 +24,8 @@ pub struct Wait {
 pub enum Group {
     /// All ranks of the job.
     World,
-    /// Groups that were split from one parent may share a name.
-    Named(Arc<str>),
+    /// Groups that were split from one parent may share a name. The description is the program's, such as `tensor`.
+    Named { name: Arc<str>, description: Option<Arc<str>> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,14 +36,29 @@ pub struct Call {
     pub elements: Option<(u64, u64)>,
 }
 
-/// A rank's counts of its calls in the world group, which it logs on hearing that some rank has failed.
+/// A rank's counts of its calls in a group. It logs them when a call fails, and the world's on hearing that another's has.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tally {
     pub rank: u32,
+    pub group: Group,
     /// `None` before the first.
     pub enqueued: Option<u64>,
     pub completed: Option<u64>,
     pub source: Source,
+}
+
+impl Wait {
+    /// Without the group's name, a rank whose number in the group is its number in the job is taken to be in the world.
+    pub fn likely_group(&self) -> Option<&Group> {
+        let is_world = self.origin.rank.zip(self.member).is_none_or(|(rank, member)| rank == member);
+        self.group.as_ref().or(is_world.then_some(&Group::World))
+    }
+}
+
+impl Group {
+    pub fn description(&self) -> Option<&Arc<str>> {
+        if let Self::Named { description, .. } = self { description.as_ref() } else { None }
+    }
 }
 
 impl Call {
@@ -53,6 +70,12 @@ impl Call {
     /// Whether every member must pass the same number of elements.
     pub fn has_one_size(&self) -> bool {
         ["ALLREDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE", "BROADCAST", "REDUCE"].contains(&&*self.operation)
+    }
+
+    /// Whether no member can finish it before all have entered it.
+    pub fn needs_everyone(&self) -> bool {
+        let name = self.operation.trim_start_matches('_');
+        ["ALLREDUCE", "ALLGATHER", "REDUCE_SCATTER", "BARRIER"].iter().any(|kind| name.starts_with(kind))
     }
 
     /// With NCCL, a barrier is an all-reduce of one element.

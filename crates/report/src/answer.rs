@@ -3,6 +3,7 @@
 use busbw_diagnose::{
     doctor::{Diagnosis, Headline, PeerAccess, PeerState},
     finding::{Confidence, Finding, Fix, Probe},
+    hang::Chain,
     verdict::{Question, Verdict},
 };
 use busbw_model::{
@@ -56,7 +57,12 @@ fn of_fault(lead: &Finding, diagnosis: &Diagnosis) -> String {
     });
     let causes = diagnosis.findings.iter().filter(|finding| finding.is_alarm() && !finding.is_symptom).count();
     let others = (causes > 1).then(|| format!(" The report lists {} more.", causes - 1));
-    format!("{opening}: {}.{}{}", lead.message, gain.unwrap_or_default(), others.unwrap_or_default())
+    let waiting = diagnosis.waits.as_ref().filter(|_| lead.breaks && !lead.accused_ranks().is_empty());
+    let victims = match waiting.map_or(0, Chain::waiting_count) {
+        0 => String::new(),
+        waiting => format!(" {} only waited.", count(waiting, "other rank")),
+    };
+    format!("{opening}: {}.{victims}{}{}", lead.message, gain.unwrap_or_default(), others.unwrap_or_default())
 }
 
 /// A fix for a cause that is at least likely; otherwise the way to find out more.

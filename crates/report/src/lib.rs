@@ -26,7 +26,7 @@ use busbw_diagnose::{acceptance::Acceptance, doctor::Diagnosis};
 use busbw_model::{Bytes, Cluster, Collective};
 use busbw_predict::{Scenario, prediction::Predictor};
 
-pub use words::exclusion;
+pub use words::{exclusion, slurm_list};
 
 /// What the doctor has to say, in any format.
 #[derive(Clone, Copy)]

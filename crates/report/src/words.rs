@@ -320,7 +320,12 @@ pub fn host_list<'a>(hosts: impl IntoIterator<Item = &'a HostName>) -> String {
 
 /// The nodes to keep out of jobs, as `sbatch --exclude` takes them.
 pub fn exclusion(report: &Acceptance) -> String {
-    crate::terminal::printable(&hostlist::compress(report.exclude.iter().map(|it| it.host.as_str())))
+    slurm_list(report.exclude.iter().map(|it| &it.host))
+}
+
+/// `gpu[01-02],gpu07`
+pub fn slurm_list<'a>(hosts: impl IntoIterator<Item = &'a HostName>) -> String {
+    crate::terminal::printable(&hostlist::compress(hosts.into_iter().map(HostName::as_str)))
 }
 
 #[cfg(test)]

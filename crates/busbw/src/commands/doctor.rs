@@ -9,7 +9,7 @@ use busbw_model::{Cluster, Machine};
 use super::history::Store;
 use crate::{
     config::{Config, FailOn},
-    input::{Expect, Inputs},
+    input::{self, Expect, Inputs},
     output::{self, Status},
     spinner,
 };
@@ -19,6 +19,7 @@ use crate::{
 Examples:
   sudo busbw doctor                       this machine, with ACS and AER
   busbw doctor lspci.txt nccl.log         another machine, from its output
+  busbw doctor logs/ dumps/               a job that failed: which rank, and why
   busbw doctor --format markdown - < log  a report for a bug tracker")]
 pub struct Args {
     #[command(flatten)]
@@ -74,6 +75,8 @@ enum Format {
     Json,
     Markdown,
     Html,
+    /// Only the nodes to keep out of the next job, as a Slurm host list
+    Exclude,
 }
 
 impl Args {
@@ -104,6 +107,9 @@ impl Judging {
 impl Judge {
     pub fn report(self, cluster: &Cluster, notice: Option<String>) -> anyhow::Result<Status> {
         let request = Request { notice, ..self.request };
+        if request.format == busbw_api::Format::Exclude {
+            input::warn_of_problems(cluster);
+        }
         let Report { text, diagnosis } = spinner::during("diagnosing", || request.answer(cluster));
         output::print(&text)?;
         Ok(match Status::of(diagnosis.verdict, diagnosis.worst(), self.fail_on) {
@@ -120,6 +126,7 @@ impl Style {
             Format::Json => busbw_api::Format::Json,
             Format::Markdown => busbw_api::Format::Markdown,
             Format::Html => busbw_api::Format::Html,
+            Format::Exclude => busbw_api::Format::Exclude,
         };
         Request { format, verbose: self.verbose, ..Request::default() }
     }

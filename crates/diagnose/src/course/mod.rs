@@ -1,21 +1,26 @@
 //! How far a job got, and how it ended, from all that its processes reported.
 
 mod causes;
+mod odd_rank;
 mod startup;
 mod waits;
 
 use busbw_model::{
-    Cluster, FrameworkEvent, JobEvent, Observation, ProcessFailure, Progress, Role, Source, Stage, job::Transport,
+    Cluster, FrameworkEvent, JobEvent, LogTime, Observation, ProcessFailure, Progress, Role, Source, Stage,
+    job::Transport,
 };
+
+use jiff::SignedDuration;
 
 pub use self::{
     causes::Causes,
+    odd_rank::{OddRank, OddSign},
     startup::Startup,
     waits::{Absence, Waits},
 };
 
 use crate::{
-    hang::{Ending, Hang},
+    hang::{Chain, Ending, Hang},
     live::{Explained, Live, Motion},
 };
 
@@ -144,7 +149,10 @@ impl<'a> Course<'a> {
             false if progress.has(Progress::CommunicatorClosed) => Ending::Clean,
             false => Ending::Unknown,
         };
-        course.hang = Hang::of(&cluster.job, ending);
+        let on_host = events().filter(|(event, _)| **event == FrameworkEvent::HostTimeout.into()).map(|(_, seen)| seen);
+        let waited =
+            timeouts().chain(on_host).map(|seen| &seen.origin).chain(cluster.job.waits.iter().map(|it| &it.origin));
+        course.hang = Hang::of(&cluster.job, ending, &waited.filter_map(|origin| origin.rank).collect());
         course.live = Live::of(cluster, course.explained(ending));
         course
     }
@@ -192,6 +200,28 @@ impl<'a> Course<'a> {
                 && seen.first.is_before(stall.source) == Some(true)
                 && self.causes.survived.iter().all(|(_, survived)| survived.first != seen.first)
         })
+    }
+
+    /// Who waited, by the dumps or else by the log's timeouts.
+    pub fn chain(&self, cluster: &Cluster, mut guilty: Vec<u32>) -> Option<Chain> {
+        guilty.sort_unstable();
+        guilty.dedup();
+        match &self.hang {
+            Some(hang) if !hang.waits.is_empty() && self.has_failed() => Some(Chain::of(hang, guilty)),
+            _ => Chain::of_timeouts(&self.waits.all, cluster.job.rank_count.value(), guilty),
+        }
+    }
+
+    /// How long after the calls that never ended began this was. The log and the dumps each give one answer.
+    pub fn since_stop(&self, time: LogTime) -> impl Iterator<Item = SignedDuration> {
+        let logged = self
+            .waits
+            .all
+            .iter()
+            .filter_map(|wait| time.since(wait.source.time?)?.checked_add(wait.timeout?.try_into().ok()?));
+        let recorded =
+            self.hang.iter().flat_map(|hang| &hang.waits).filter_map(|it| time.since(it.sample.entry.time()?));
+        logged.max().into_iter().chain(recorded.max())
     }
 
     pub fn stall_at_start(&self) -> Option<&'a Source> {

@@ -1,6 +1,4 @@
 //! What the calls that timed out show when they are laid side by side.
-//!
-//! It compares ranks within one group, and does not follow a wait from one group into another.
 
 use std::collections::BTreeSet;
 
@@ -13,9 +11,9 @@ use itertools::Itertools;
 #[derive(Clone, Debug, Default)]
 pub struct Waits<'a> {
     pub all: Vec<&'a Wait>,
-    tallies: &'a [Tally],
-    /// The job's size, where NCCL's log tells it.
-    rank_count: Option<u32>,
+    pub(super) tallies: &'a [Tally],
+    /// The job's size, where NCCL's or the launcher's lines tell it.
+    pub(super) rank_count: Option<u32>,
 }
 
 /// Ranks that did not wait with the others.
@@ -34,7 +32,13 @@ impl<'a> Waits<'a> {
         let has_ranks = job.waits.iter().any(|wait| wait.origin.rank.is_some());
         let all = job.waits.iter().filter(|wait| wait.origin.rank.is_some() == has_ranks);
         let all = all.sorted_by_key(|wait| (wait.origin.rank, wait.member, &wait.source)).collect();
-        Self { all, tallies: &job.tallies, rank_count: job.rank_count.value() }
+        // A launcher's summary lists its own ranks, and jobs come in even numbers. An odd one has lost its last rank's line.
+        let listed = job.places.last_key_value().filter(|_| job.processes.iter().any(|it| it.local_rank.is_some()));
+        let listed = listed
+            .map(|(last, _)| last + 1)
+            .filter(|&count| count.is_multiple_of(2) && count as usize == job.places.len());
+        let is_all = |&count: &u32| job.waits.iter().all(|wait| wait.origin.rank < Some(count));
+        Self { all, tallies: &job.tallies, rank_count: job.rank_count.value().or(listed.filter(is_all)) }
     }
 
     /// The waits of one group's members in one collective for which they made different calls, the commonest call first.
@@ -43,7 +47,7 @@ impl<'a> Waits<'a> {
         let by_call = collectives.into_group_map_by(|wait| (wait.sequence, wait.group.clone()));
         by_call.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).find_map(|(_, waits)| {
             let is_one_group = waits.iter().map(|wait| wait.member).all_unique()
-                && waits.iter().all(|wait| wait.group.is_some() || is_in_world(wait));
+                && waits.iter().all(|wait| wait.likely_group().is_some());
             let alike = waits.into_iter().into_group_map_by(|wait| {
                 (wait.call.operation.clone(), wait.call.elements.filter(|_| wait.call.has_one_size()))
             });
@@ -73,7 +77,8 @@ impl<'a> Waits<'a> {
         if missing == 0 || missing > waiting.len() || missing > 1 && !self.is_one_call() {
             return None;
         }
-        let idle = self.tallies.iter().filter(|it| !waiting.contains(&it.rank) && it.enqueued == it.completed);
+        let of_world = self.tallies.iter().filter(|it| it.group == Group::World);
+        let idle = of_world.filter(|it| !waiting.contains(&it.rank) && it.enqueued == it.completed);
         let is_behind = |tally: &&Tally| !self.is_one_call() || tally.enqueued < Some(self.all[0].sequence);
         let idle = idle.filter(is_behind).unique_by(|tally| tally.rank).sorted_by_key(|tally| tally.rank).collect_vec();
         let silent = (0..count).filter(|rank| !waiting.contains(rank)).collect_vec();
@@ -84,14 +89,6 @@ impl<'a> Waits<'a> {
 
     fn is_one_call(&self) -> bool {
         self.all.iter().map(|wait| (wait.sequence, &wait.call)).all_equal()
-            && self.all.iter().all(|wait| wait.call.is_collective() && is_in_world(wait))
-    }
-}
-
-/// Without the group's name, a rank whose number in the group is its number in the job is taken to be in the world.
-fn is_in_world(wait: &Wait) -> bool {
-    match &wait.group {
-        Some(group) => *group == Group::World,
-        None => wait.origin.rank.zip(wait.member).is_none_or(|(rank, member)| rank == member),
+            && self.all.iter().all(|wait| wait.call.is_collective() && wait.likely_group() == Some(&Group::World))
     }
 }

@@ -1,6 +1,7 @@
 //! Runs every rule, prices and ranks what they find, and gives the verdict.
 
 mod coverage;
+mod drain;
 mod fold;
 mod headline;
 mod peer_access;
@@ -18,6 +19,7 @@ use crate::{
     checks::{Checks, Passed, Unchecked},
     context::Context,
     finding::{Finding, Need, Probe, Severity, Topic},
+    hang::Chain,
     rules,
     verdict::{Coverage, Verdict, verdict},
 };
@@ -37,6 +39,8 @@ pub struct Diagnosis {
     pub headline: Option<Headline>,
     /// One for each set of hosts that are alike in it.
     pub peer_access: Vec<PeerAccess>,
+    /// Who waited for whom, in a job that stopped.
+    pub waits: Option<Chain>,
 }
 
 /// What the user asks for beyond the defaults. Rules are named by their ids.
@@ -58,8 +62,14 @@ pub fn diagnose(cluster: &Cluster, policy: &Policy) -> Diagnosis {
     coverage.gaps.extend(lacking);
     let headline = Headline::of(cluster, &checks.findings);
     checks.findings = fold_and_price(cluster, &checks.findings);
-    let peer_access = PeerAccess::of(&context);
-    Diagnosis { headline, peer_access, lacks_required, ..Diagnosis::of(coverage, checks) }
+    drain::add_commands(&context, &mut checks.findings);
+    let guilty = checks.findings.iter().filter(|it| it.breaks).flat_map(Finding::accused_ranks);
+    let waits = context.course.chain(cluster, guilty.collect());
+    let mut peer_access = PeerAccess::of(&context);
+    if waits.as_ref().is_some_and(|it| !it.guilty.is_empty()) {
+        peer_access.retain(|access| access.state != PeerState::Untested);
+    }
+    Diagnosis { headline, peer_access, waits, lacks_required, ..Diagnosis::of(coverage, checks) }
 }
 
 /// One priced finding for those that are the same on several hosts, the likeliest root cause first.
@@ -105,6 +115,7 @@ impl Diagnosis {
             lacks_required: false,
             headline: None,
             peer_access: Vec::new(),
+            waits: None,
         }
     }
 

@@ -1,8 +1,8 @@
 //! How a hang spread, folded so that it is as short for 10,000 ranks as for 8.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use busbw_model::{RankList, recording::CodeLine};
+use busbw_model::{RankList, recording::CodeLine, wait};
 use itertools::Itertools;
 
 use super::{Hang, graph::Graph};
@@ -16,6 +16,8 @@ pub struct Chain {
     /// Those that wait in nothing and are not blamed.
     pub idle: RankList,
     pub unrecorded: RankList,
+    /// A log tells in which call each rank waited, but not for whom.
+    pub is_from_dumps: bool,
 }
 
 /// The waits of one kind at one distance from the cause.
@@ -37,8 +39,9 @@ impl Chain {
     pub const LAST_DISTANCE: u32 = 5;
     const KINDS_AT_A_DISTANCE: usize = 3;
 
-    pub fn of(hang: &Hang<'_>) -> Self {
-        let (graph, guilty) = (Graph::of(&hang.waits), hang.guilty());
+    /// The guilty ranks are in order.
+    pub fn of(hang: &Hang<'_>, guilty: Vec<u32>) -> Self {
+        let graph = Graph::of(&hang.waits);
         let is_innocent = |rank: &u32| guilty.binary_search(rank).is_err();
         let near_guilty = guilty.iter().flat_map(|&rank| graph.waits_for(rank).chain(graph.waits_of(rank)));
         let distances =
@@ -57,7 +60,38 @@ impl Chain {
             idle: idle.filter(is_innocent).collect(),
             unrecorded: hang.unrecorded().filter(is_innocent).collect(),
             guilty: guilty.into_iter().collect(),
+            is_from_dumps: true,
         }
+    }
+
+    /// `None` unless several ranks report a timeout.
+    pub fn of_timeouts(waits: &[&wait::Wait], rank_count: Option<u32>, guilty: Vec<u32>) -> Option<Self> {
+        const MOST_RANKS: u32 = 1 << 20;
+        const MOST_KINDS: usize = 6;
+        let is_innocent = |rank: &u32| guilty.binary_search(rank).is_err();
+        let heard = waits.iter().filter_map(|&wait| Some((wait.origin.rank.filter(is_innocent)?, wait)));
+        let heard = heard.unique_by(|&(rank, _)| rank).collect_vec();
+        let ranks: HashSet<_> = heard.iter().map(|&(rank, _)| rank).collect();
+        let highest = *ranks.iter().chain(&guilty).max().filter(|&&rank| rank < MOST_RANKS && ranks.len() > 1)?;
+        let rank_count = rank_count.unwrap_or(0).clamp(highest + 1, MOST_RANKS);
+        let description = |wait: &wait::Wait| wait.group.as_ref()?.description().cloned();
+        let kinds = heard.into_iter().into_group_map_by(|(_, wait)| (wait.call.operation.clone(), description(wait)));
+        let link = |waits: Vec<(u32, &wait::Wait)>| Link {
+            distance: 0,
+            operation: waits.iter().map(|(_, wait)| &wait.call.operation).all_equal_value().ok().cloned(),
+            description: waits.iter().map(|(_, wait)| description(wait)).all_equal_value().ok().flatten(),
+            own_code: None,
+            group_count: waits.iter().map(|(_, wait)| &wait.group).unique().count(),
+            ranks: waits.iter().map(|&(rank, _)| rank).sorted().collect(),
+        };
+        Some(Self {
+            rank_count,
+            links: largest(kinds.into_values(), MOST_KINDS, |&(rank, _)| rank).into_iter().map(link).collect(),
+            idle: RankList::default(),
+            unrecorded: (0..rank_count).filter(|rank| is_innocent(rank) && !ranks.contains(rank)).collect(),
+            guilty: guilty.into_iter().collect(),
+            is_from_dumps: false,
+        })
     }
 
     pub fn waiting_count(&self) -> usize {
@@ -65,16 +99,22 @@ impl Chain {
     }
 }
 
-/// Takes ranks with the position of the wait of each.
-fn links(hang: &Hang<'_>, distance: u32, ranks: Vec<(usize, u32)>) -> Vec<Link> {
-    let operation = |wait: usize| hang.waits[wait].sample.call().operation.clone();
-    let description = |wait: usize| hang.standings.groups[hang.waits[wait].group].description.clone();
-    let kinds = ranks.into_iter().into_group_map_by(|&(wait, _)| (operation(wait), description(wait))).into_values();
-    let mut kinds = kinds.sorted_by_key(|ranks| (std::cmp::Reverse(ranks.len()), ranks[0].1)).collect_vec();
-    if kinds.len() > Chain::KINDS_AT_A_DISTANCE {
-        let rest = kinds.split_off(Chain::KINDS_AT_A_DISTANCE - 1).concat();
+/// The largest kinds first, and as the last of at most so many all the rest together.
+fn largest<T: Clone>(kinds: impl Iterator<Item = Vec<T>>, most: usize, rank: fn(&T) -> u32) -> Vec<Vec<T>> {
+    let mut kinds = kinds.sorted_by_key(|kind| (std::cmp::Reverse(kind.len()), rank(&kind[0]))).collect_vec();
+    if kinds.len() > most {
+        let rest = kinds.split_off(most - 1).concat();
         kinds.push(rest);
     }
+    kinds
+}
+
+/// Takes ranks with the position of the wait of each.
+fn links(hang: &Hang<'_>, distance: u32, ranks: Vec<(usize, u32)>) -> Vec<Link> {
+    let operation = |wait: usize| Arc::<str>::from(hang.waits[wait].sample.call().operation_in_words());
+    let description = |wait: usize| hang.standings.groups[hang.waits[wait].group].description.clone();
+    let kinds = ranks.into_iter().into_group_map_by(|&(wait, _)| (operation(wait), description(wait))).into_values();
+    let kinds = largest(kinds, Chain::KINDS_AT_A_DISTANCE, |&(_, rank)| rank);
     let link = |ranks: Vec<(usize, u32)>| {
         let waits = || ranks.iter().map(|&(wait, _)| wait).dedup();
         Link {

@@ -1,5 +1,7 @@
 //! Ranks whose hosts made the call, and whose GPUs do not show that they ran it.
 
+use std::collections::HashSet;
+
 use busbw_model::recording::{CallState, GroupId};
 use itertools::Itertools;
 
@@ -22,20 +24,28 @@ pub fn stuck(
     standings: &Standings<'_>,
     waits: &[Wait<'_>],
     graph: &Graph<'_, '_>,
-    has_late_rank: bool,
+    late: &[u32],
     is_explained: impl Fn(GroupId) -> bool,
 ) -> Vec<(u32, StuckSign)> {
     let busy = || standings.all.iter().filter(|rank| !rank.is_idle());
     let started = busy().filter(|rank| rank.current[0].state == CallState::Started).count();
+    let groups_of = |rank| standings.position(rank).into_iter().flat_map(|it| standings.groups.of_recording(it));
+    // Where the world is the only group, it is the engine's tensor group.
+    let is_close = |&&group: &&GroupId| !standings.groups[group].is_world() || standings.groups.iter().len() == 1;
+    let with_late: HashSet<_> = late.iter().flat_map(|&rank| groups_of(rank)).filter(is_close).collect();
     let sign = |rank: &Standing<'_>| {
         let wait = &waits[graph.waits_of(rank.rank()).next()?];
-        if wait.sample.call().is_on_host || is_explained(wait.group) || rank.went_on() {
+        if wait.sample.call().is_on_host || rank.went_on() {
             return None;
         }
         let has_started = rank.current[0].state == CallState::Started;
         // A kernel that is not recorded, such as an engine's own all-reduce, may be waiting for the late rank.
-        if !has_started && started > 0 && is_timed(rank) && (wait.is_attended() || !has_late_rank) {
+        let is_free = || wait.is_attended() || groups_of(rank.rank()).all(|group| !with_late.contains(group));
+        if !has_started && started > 0 && is_timed(rank) && is_free() {
             return Some(StuckSign::NeverStarted);
+        }
+        if is_explained(wait.group) {
+            return None;
         }
         let peer = standings.position(*wait.finished.first()?).filter(|_| graph.is_awaited(rank.rank()))?;
         // A link that fails at the very end of a call leaves that one call unfinished, on the ranks behind it.

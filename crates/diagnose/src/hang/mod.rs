@@ -52,8 +52,8 @@ pub enum OpenKind {
     /// All that left a dump are in the call. These did not, and nothing shows that they waited too.
     Unheard {
         suspects: Vec<u32>,
-        /// Others that are as silent, but that would not explain every wait.
-        also_silent: usize,
+        /// There is one, no other rank is as silent, and the log has a timeout from all others in one of its calls.
+        is_singled_out: bool,
     },
     /// Ranks wait for each other. If all keep their routine, the order is right and data was lost.
     Circle { keeps_routine: bool },
@@ -68,8 +68,8 @@ pub enum Ending {
 }
 
 impl<'a> Hang<'a> {
-    /// `None` without dumps.
-    pub fn of(job: &'a Job, ending: Ending) -> Option<Self> {
+    /// `None` without dumps. `waited` has the ranks whose logs show a timeout of their own.
+    pub fn of(job: &'a Job, ending: Ending, waited: &HashSet<u32>) -> Option<Self> {
         if job.recordings.is_empty() {
             return None;
         }
@@ -80,14 +80,14 @@ impl<'a> Hang<'a> {
         let mismatched: HashSet<_> = mismatches.iter().filter(|it| it.has_stopped_group).map(|it| it.group).collect();
         let idle = standings.all.iter().filter(|rank| rank.is_idle()).map(Standing::rank).collect_vec();
         let late = idle.iter().copied().filter(|&rank| graph.is_awaited(rank)).collect_vec();
-        let stuck = gpu::stuck(&standings, &waits, &graph, !late.is_empty(), |group| mismatched.contains(&group));
+        let stuck = gpu::stuck(&standings, &waits, &graph, &late, |group| mismatched.contains(&group));
         let circles = graph.circles();
         let mut hang = Self { standings, waits, late, stuck, mismatches, out_of_order: Vec::new(), open: None };
         hang.blame_extra_call();
         hang.blame_circles(&circles);
+        hang.blame_skipped_calls();
         if hang.guilty().is_empty() && mismatched.is_empty() {
-            let waited: HashSet<_> = job.waits.iter().filter_map(|wait| wait.origin.rank).collect();
-            hang.look_further(&idle, &waited, circles);
+            hang.look_further(&idle, waited, circles);
         }
         Some(hang)
     }
@@ -114,7 +114,7 @@ impl<'a> Hang<'a> {
     /// The rank that others wait for and that left no trace, if it is the only one. Victims lose their dumps too.
     pub fn only_silent(&self) -> Option<u32> {
         match &self.open.as_ref()?.kind {
-            OpenKind::Unheard { suspects, also_silent: 0 } => suspects.iter().copied().exactly_one().ok(),
+            OpenKind::Unheard { suspects, is_singled_out: true } => suspects.first().copied(),
             _ => None,
         }
     }
@@ -169,7 +169,21 @@ impl<'a> Hang<'a> {
         }
     }
 
-    /// `waited` has the ranks whose logs show a timeout of their own.
+    /// Another fault can hold a rank that left out a call, so that no circle forms. Its routine still shows it.
+    fn blame_skipped_calls(&mut self) {
+        let guilty = self.guilty();
+        let awaited = self.waits.iter().flat_map(|wait| &wait.absent).copied().sorted().dedup().collect_vec();
+        let waiting = self.waits.iter().flat_map(|wait| &wait.waiting).copied();
+        let all = waiting.filter(|_| !awaited.is_empty()).sorted().dedup();
+        let breakers = pattern::order_breakers(&self.histories(all));
+        let is_breaker = |rank: &u32| breakers.binary_search(rank).is_ok();
+        // Where several went off their routine together, the program meant them to.
+        let lone =
+            self.waits.iter().filter_map(|wait| wait.waiting.iter().copied().filter(is_breaker).exactly_one().ok());
+        let lone = lone.filter(|rank| awaited.binary_search(rank).is_ok() && guilty.binary_search(rank).is_err());
+        self.out_of_order = lone.chain(self.out_of_order.iter().copied()).sorted().dedup().collect();
+    }
+
     fn look_further(&mut self, idle: &[u32], waited: &HashSet<u32>, circles: Vec<usize>) {
         let ends = self.waits.iter().positions(Wait::is_attended).collect_vec();
         let is_whole = |wait: &Wait<'_>| wait.unrecorded.is_empty() && !wait.has_unknown_peers;
@@ -196,10 +210,11 @@ impl<'a> Hang<'a> {
         let missing = waits.iter().flat_map(|&wait| &self.waits[wait].unrecorded).filter(|rank| !waited.contains(rank));
         let suspects = missing.counts().into_iter().max_set_by_key(|&(_, count)| count);
         let suspects = suspects.into_iter().map(|(&rank, _)| rank).sorted().collect_vec();
-        let kind = match silent - suspects.len() {
-            _ if suspects.is_empty() => OpenKind::Stalled,
-            also_silent => OpenKind::Unheard { suspects, also_silent },
+        let is_heard = |wait: &Wait<'_>| {
+            !wait.unrecorded.iter().all(|it| waited.contains(it)) && wait.waiting.iter().all(|it| waited.contains(it))
         };
+        let is_singled_out = silent == 1 && waits.iter().any(|&wait| is_heard(&self.waits[wait]));
+        let kind = if suspects.is_empty() { OpenKind::Stalled } else { OpenKind::Unheard { suspects, is_singled_out } };
         Open { kind, waits }
     }
 }

@@ -15,6 +15,17 @@ pub fn rule_breakers(histories: &[History<'_>]) -> Vec<u32> {
     [Detail::WithSizes, Detail::Order].into_iter().find_map(|detail| breakers(histories, detail)).unwrap_or_default()
 }
 
+/// Those whose last call is one that they often make, but never after the calls that it follows now.
+pub fn order_breakers(histories: &[History<'_>]) -> Vec<u32> {
+    const OFTEN: usize = 3;
+    let is_familiar = |(_, entries): &&History<'_>| {
+        entries.last().is_some_and(|last| entries.iter().filter(|entry| entry.call == last.call).count() > OFTEN)
+    };
+    let breakers = breakers(histories, Detail::Order).unwrap_or_default();
+    let own = histories.iter().filter(|(recording, _)| breakers.binary_search(&recording.rank).is_ok());
+    own.filter(is_familiar).map(|(recording, _)| recording.rank).collect()
+}
+
 pub fn all_keep_routine(histories: &[History<'_>]) -> bool {
     histories.iter().all(|&history| routine(history, Detail::Order) >= LEAST_ROUTINE)
 }

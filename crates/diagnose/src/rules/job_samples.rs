@@ -109,3 +109,17 @@ pub fn timeouts(ranks: impl IntoIterator<Item = u32>, sequence: u32, elements: u
     let line = |rank| format!("[rank{rank}]:[Rank {rank}] Watchdog caught collective operation timeout: {work}\n");
     ranks.into_iter().map(line).join("")
 }
+
+/// A rank's timeout in all-reduce 90 of a group such as `3(tensor)`, and the line that names the group.
+pub fn in_group(rank: u32, group: &str, member: u32) -> String {
+    timeouts([rank], 90, 64).replace(&format!("[Rank {rank}]"), &format!("[Rank {member}]"))
+        + &status(rank, group, member, 90)
+}
+
+/// The line of a rank whose call 90 has failed, and that has made this many.
+pub fn status(rank: u32, group: &str, member: u32, made: u32) -> String {
+    format!(
+        "[rank{rank}]:[PG ID 1 PG GUID {group} Rank {member}]  failure detected by watchdog at work sequence id: 90 \
+         PG status: last enqueued work: {made}, last completed work: 89\n"
+    )
+}

@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use crate::{
     context::Context,
     finding::{Confidence, Finding, Severity},
+    hang::Hang,
 };
 
 /// More than the clocks of two zones can differ by.
@@ -75,8 +76,11 @@ impl Timeline {
         let (cluster, course) = (context.cluster, &context.course);
         let reports = cluster.hosts.iter().flat_map(|host| host.job_events.iter().map(|(_, seen)| seen));
         let lines = reports.chain(cluster.job.progress.iter().map(|(_, seen)| seen));
+        let recorded = cluster.job.recordings.iter().map(|it| [it.entries.first(), it.entries.last()]);
         let mut dates = lines
-            .flat_map(|seen| [seen.first.time, seen.last.time])
+            .map(|seen| [seen.first.time, seen.last.time])
+            .chain(recorded.map(|ends| ends.map(|entry| entry?.time())))
+            .flatten()
             .flatten()
             .filter(|time| matches!(time, LogTime::Dated { .. } | LogTime::Zoned(_)))
             .peekable();
@@ -84,10 +88,11 @@ impl Timeline {
         Self {
             job: dates.minmax_by_key(|time| time.since(any?)).into_option(),
             has_failed: course.has_failed(),
-            has_stalled: course.stall.is_some(),
+            has_stalled: course.stall.is_some() || course.hang.as_ref().is_some_and(Hang::has_stopped),
             has_started: course.stall.is_some()
                 || course.finished_collectives.is_some()
-                || !cluster.job.ranks.is_empty(),
+                || !cluster.job.ranks.is_empty()
+                || !cluster.job.recordings.is_empty(),
         }
     }
 

@@ -3,4 +3,6 @@
 mod fat_tree;
 mod fleet_verdict;
 mod fleets;
+mod hangs;
+mod hung_job;
 mod logs;

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use busbw_model::{
-    Cluster, InputProblem, ProblemKind,
+    Cluster, Fact, InputProblem, ProblemKind,
     recording::{CallState, GroupId, Groups, Recording},
     wait::Wait,
 };
@@ -36,6 +36,10 @@ pub fn resolve(whole: &mut Cluster) {
             count => format!("this and {} more dumps are of another run or moment, so they were left out", count - 1),
         };
         whole.problems.push(InputProblem { file: first.to_string(), message, kind: ProblemKind::Hidden });
+    }
+    let sized = current.iter().find_map(|it| Some((it.job_size()? as u32, it)));
+    if let Some((size, dump)) = sized.filter(|_| !whole.job.rank_count.is_known()) {
+        whole.job.rank_count = Fact::new(size, &dump.source(&format!("the default group has {size} ranks")));
     }
     whole.job.recordings = current;
 }

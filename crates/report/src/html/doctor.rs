@@ -12,7 +12,7 @@ use super::{
     cards,
     chart::{Chart, Line, log},
     drawing::Marks,
-    figure, figures_table, layout, page, prose,
+    figure, figures_table, layout, page, prose, waits,
 };
 use crate::{DoctorReport, answer, terminal::printable, words};
 
@@ -32,6 +32,7 @@ pub(super) fn with_sections(kind: &str, report: DoctorReport<'_>, verbose: bool,
         (summary(diagnosis))
         @for group in words::host_groups(cluster).iter().take(MOST_FINDINGS) { p.faint { (printable(group)) } }
         (findings(&diagnosis.findings))
+        @if let Some(chain) = &diagnosis.waits { (waits::section(cluster, chain)) }
         @if let Some(headline) = &figures { (numbers(headline)) }
         @for fact in answer::measured_copies(cluster).into_iter().chain(answer::peer_access(&diagnosis.peer_access)) { p { (prose(&fact)) } }
         (more)

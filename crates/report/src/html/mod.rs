@@ -9,6 +9,7 @@ mod heat_map;
 mod history;
 mod layout;
 mod predict;
+mod waits;
 
 pub use bench::bench;
 use busbw_diagnose::verdict::Verdict;
@@ -22,6 +23,7 @@ pub use predict::prediction;
 use crate::terminal::printable;
 
 const PAGE_STYLE: &str = include_str!("style.css");
+const WAITS_STYLE: &str = include_str!("waits.css");
 const DRAWING_STYLE: &str = include_str!("drawing.css");
 
 /// `kind` is what sort of report this is, and `subject` what it is about.
@@ -35,7 +37,7 @@ fn page(kind: &str, subject: &str, verdict: Option<Verdict>, body: Markup) -> St
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (kind) ": " (subject) }
-                style { (PreEscaped(DRAWING_STYLE)) (PreEscaped(PAGE_STYLE)) }
+                style { (PreEscaped(DRAWING_STYLE)) (PreEscaped(PAGE_STYLE)) (PreEscaped(WAITS_STYLE)) }
             }
             body {
                 main {

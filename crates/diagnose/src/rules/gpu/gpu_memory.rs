@@ -3,9 +3,11 @@
 use busbw_model::{JobEvent, Machine, Observation};
 
 use crate::{
+    context::Context,
     finding::{Action, Finding, Fix, Probe, Subject, Topic},
     outcome::Outcome,
     rule::Rule,
+    rules::job::at_time,
 };
 
 pub static RULE: Rule = Rule {
@@ -20,20 +22,22 @@ pub static RULE: Rule = Rule {
     topic: Topic::Machine,
     action: Action::Drain,
     watched: false,
-    check: |context| context.each_host(check),
+    check: |context| context.each_host(|machine| check(context, machine)),
 };
 
-fn check(machine: &Machine) -> Outcome {
+fn check(context: &Context<'_>, machine: &Machine) -> Outcome {
     if !machine.has_job_output() {
         return Outcome::NOT_APPLICABLE;
     }
-    Outcome::of(in_job(machine))
+    Outcome::of(in_job(context, machine))
 }
 
-fn in_job(machine: &Machine) -> Option<Finding> {
+fn in_job(context: &Context<'_>, machine: &Machine) -> Option<Finding> {
     let Observation { origin, first, .. } = Observation::earliest(machine.job_events.of_kind(JobEvent::EccError))?;
     let who = origin.rank.map_or("a process".to_owned(), |rank| format!("rank {rank}"));
-    let finding = Finding::error(format!("{who} hit an uncorrectable ECC error in its GPU's memory"))
+    let gpu = origin.rank.and_then(|rank| context.cluster.job.places.get(&rank)?.gpu);
+    let gpu = gpu.map_or("its GPU".to_owned(), |index| format!("GPU {index}"));
+    let finding = Finding::error(format!("{who} hit an uncorrectable ECC error on {gpu}{}", at_time(first)))
         .breaks()
         .subjects(origin.rank.map(Subject::Rank))
         .subjects(&origin.host)

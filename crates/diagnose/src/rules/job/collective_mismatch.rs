@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     context::Context,
+    course::{OddRank, OddSign},
     finding::{Action, Confidence, Finding, Fix, Topic},
     rule::Rule,
     rules::situation::lines_of,
@@ -44,12 +45,38 @@ fn find(context: &Context<'_>) -> Option<Finding> {
     let finding = recorded::mismatch::find(context)
         .or_else(|| super::watched::mismatch(context))
         .or_else(|| checked(FrameworkEvent::CallsDiffer, "the ranks made different calls"))
-        .or_else(|| timed_out(context).or_else(|| truncated(context)).filter(|_| !recorded::decide(context)))
+        .or_else(|| from_log(context).filter(|_| !recorded::decide(context)))
         .or(models)?;
     let fix = Fix::new(
         "make every rank take the same path: look for a branch on the rank or on the data, and for unequal numbers of batches",
     );
     Some(finding.fix(fix).confirm("TORCH_DISTRIBUTED_DEBUG=DETAIL <your job>"))
+}
+
+fn from_log(context: &Context<'_>) -> Option<Finding> {
+    let truncated = truncated(context);
+    timed_out(context).or_else(|| out_of_step(context, truncated.as_ref())).or(truncated)
+}
+
+fn out_of_step(context: &Context<'_>, truncated: Option<&Finding>) -> Option<Finding> {
+    let OddRank { sign, own, usual, agreeing } = context.course.waits.odd_rank()?;
+    if truncated.is_none() && (sign == OddSign::Behind || context.course.has_own_failure()) {
+        return None;
+    }
+    let (who, subjects) = ranks_with_hosts(context, &[own.rank]);
+    let message = match sign {
+        OddSign::Behind => format!("{who} failed in collective {}, which {agreeing} others finished", own.open),
+        OddSign::Ahead => format!("{who} got past collective {}, in which {agreeing} others still wait", usual.open),
+        OddSign::MadeMore => format!("{who} had made {} calls, and {agreeing} others {} each", own.made?, usual.made?),
+    };
+    let finding = Finding::error(message).breaks().confidence(Confidence::Likely).subjects(subjects);
+    let finding =
+        finding.evidence([own.source, usual.source]).evidence(truncated.into_iter().flat_map(|it| &it.evidence));
+    Some(finding.because(match sign {
+        OddSign::Behind => "A message of another size arrived, so that rank's call was not the same as theirs.",
+        OddSign::Ahead => "That call needs every rank, so it made another in its place, such as a broadcast.",
+        OddSign::MadeMore => "A rank that leaves out a call does not wait for it, and so runs ahead.",
+    }))
 }
 
 fn timed_out(context: &Context<'_>) -> Option<Finding> {
@@ -124,6 +151,21 @@ mod tests {
             timeouts([0], 90, 64) + &timeouts([1], 91, 32),
         ] {
             assert!(check(&RULE, &paste).is_empty(), "{paste}");
+        }
+    }
+
+    #[test]
+    fn a_rank_that_ran_ahead_is_named_but_not_a_broadcast_s_root_or_one_that_made_fewer_calls() {
+        let ahead = timeouts([1, 2, 3], 90, 4) + &timeouts([0], 91, 64);
+        assert_eq!(alarm(&RULE, &ahead).message, "rank 0 got past collective 90, in which 3 others still wait");
+        assert!(check(&RULE, &ahead.replace("ALLREDUCE", "BROADCAST")).is_empty());
+        let with_counts = |made: [u32; 4]| {
+            timeouts(0..4, 90, 4)
+                + &(0..).zip(made).map(|(rank, made)| status(rank, "0", rank, made)).collect::<String>()
+        };
+        assert_eq!(alarm(&RULE, &with_counts([90, 93, 90, 90])).accused_ranks(), [1]);
+        for made in [[90, 93, 93, 93], [90, 93, 93, 90], [90; 4]] {
+            assert!(check(&RULE, &with_counts(made)).is_empty(), "{made:?}");
         }
     }
 

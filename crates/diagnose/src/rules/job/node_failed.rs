@@ -2,14 +2,18 @@
 
 use std::net::IpAddr;
 
-use busbw_model::{FrameworkEvent, HostName, JobEvent, Observation, ProcessFailure};
+use busbw_model::{FrameworkEvent, HostName, JobEvent, Observation, ProcessFailure, Source};
 use itertools::Itertools;
 
-use super::culprits::{Culprits, at_most, at_time};
+use super::{
+    culprits::{Culprits, at_most, at_time},
+    recorded,
+};
 use crate::{
     context::Context,
     course::Absence,
     finding::{Action, Confidence, Finding, Fix, Topic},
+    hang::OpenKind,
     rule::Rule,
     rules::situation::is_local_address,
     wording::listing,
@@ -53,15 +57,27 @@ fn find(context: &Context<'_>) -> Option<Finding> {
 /// Every rank of the job timed out but those of one host, which had been running.
 fn silent_host(context: &Context<'_>) -> Option<Finding> {
     let (course, job) = (&context.course, &context.cluster.job);
-    course.finished_collectives.filter(|_| course.known_error.is_none())?;
-    let Absence::Silent(silent) = course.waits.absence()? else { return None };
+    let (silent, waiting) = without_dumps(context).or_else(|| {
+        course.finished_collectives.filter(|_| course.known_error.is_none() && !recorded::decide(context))?;
+        let Absence::Silent(silent) = course.waits.absence()? else { return None };
+        Some((silent, course.waits.all[0].source.clone()))
+    })?;
     let (quiet, others): (Vec<_>, Vec<_>) = job.places.iter().partition(|(rank, _)| silent.binary_search(rank).is_ok());
     let host = quiet.iter().map(|(_, place)| place.host.as_ref()).all_equal_value().ok()??;
     let is_whole =
         silent.len() > 1 && quiet.len() == silent.len() && others.iter().all(|(_, it)| it.host.as_ref() != Some(host));
-    let message = format!("all {} ranks on {host} fell silent, and the others timed out", silent.len());
+    let message = format!("all {} ranks on {host} fell silent, and the others waited for them", silent.len());
     let finding = Finding::error(message).breaks().confidence(Confidence::Likely).action(Action::Investigate);
-    is_whole.then(|| finding.subjects([host]).evidence([&course.waits.all[0].source]))
+    is_whole.then(|| finding.subjects([host]).evidence([&waiting]))
+}
+
+/// The ranks that left neither a dump nor a timeout, if the dumps' waits end at them, and one of those waits.
+fn without_dumps(context: &Context<'_>) -> Option<(Vec<u32>, Source)> {
+    let hang = recorded::unexplained(context)?;
+    let open = hang.open.as_ref().filter(|open| matches!(open.kind, OpenKind::Unheard { .. }))?;
+    let waiting = context.course.waits.ranks();
+    let silent = hang.unrecorded().filter(|rank| !waiting.contains(rank)).collect();
+    Some((silent, recorded::quote(hang, hang.waits[*open.waits.first()?].sample)))
 }
 
 /// Several hosts got no answer, all from one other. A process that has died gives none either.

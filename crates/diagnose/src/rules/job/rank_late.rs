@@ -1,6 +1,6 @@
 //! A rank never made the call in which the others waited.
 
-use busbw_model::{FrameworkEvent, Progress};
+use busbw_model::{FrameworkEvent, Progress, wait::Group};
 use itertools::Itertools;
 
 use super::{
@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     context::Context,
-    course::Absence,
-    finding::{Action, Confidence, Finding, Fix, Topic},
+    course::{Absence, OddSign},
+    finding::{Action, Confidence, Finding, Fix, Probe, Topic},
     rule::Rule,
 };
 
@@ -33,7 +33,11 @@ pub static RULE: Rule = Rule {
 };
 
 fn find(context: &Context<'_>) -> Option<Finding> {
-    let finding = recorded::late::find(context).or_else(|| named(context)).or_else(|| from_timeouts(context))?;
+    let finding = recorded::late::find(context).or_else(|| named(context));
+    if let Some(behind) = behind(context).filter(|_| finding.is_none()) {
+        return Some(behind);
+    }
+    let finding = finding.or_else(|| from_timeouts(context))?;
     let longer = Fix::new(
         "if the work is meant to take that long, do it before the job, or raise the `timeout` of init_process_group",
     )
@@ -63,33 +67,63 @@ fn named(context: &Context<'_>) -> Option<Finding> {
     Some(at_most(Confidence::Likely, finding))
 }
 
+/// Whether the timeouts are all that there is to go by.
+fn is_unexplained(context: &Context<'_>) -> bool {
+    let course = &context.course;
+    !recorded::decide(context)
+        && course.known_error.is_none()
+        && !course.has_died_before_timeout()
+        && course.waits.mismatch().is_none()
+}
+
+fn behind(context: &Context<'_>) -> Option<Finding> {
+    let odd = context.course.waits.odd_rank().filter(|odd| odd.sign == OddSign::Behind && is_unexplained(context))?;
+    let (who, subjects) = ranks_with_hosts(context, &[odd.own.rank]);
+    let message = format!("{who} is still in collective {}, which {} others finished", odd.own.open, odd.agreeing);
+    let finding = Finding::error(message).breaks().confidence(Confidence::Likely).subjects(subjects);
+    Some(
+        finding
+            .evidence([odd.own.source, odd.usual.source])
+            .because("Its GPU or its link failed in that call, or it passed another size than the others.")
+            .fix(Fix::new(
+                "give busbw that node's `sudo dmesg -T` beside this log, and drain it only if that shows a fault",
+            ))
+            .confirm(Probe::RECORD_CALLS),
+    )
+}
+
 fn from_timeouts(context: &Context<'_>) -> Option<Finding> {
     let course = &context.course;
-    let stall = course.stall.filter(|stall| stall.timed_out)?;
-    if recorded::decide(context)
-        || course.known_error.is_some()
-        || course.has_died_before_timeout()
-        || course.waits.mismatch().is_some()
-    {
-        return None;
-    }
+    let stall = course.stall.filter(|stall| stall.timed_out && is_unexplained(context))?;
     let waiting = course.waits.ranks().len();
-    let others = if waiting == 1 { "another waited".to_owned() } else { format!("{waiting} others waited") };
+
     let preparing = context.cluster.job.progress.of_kind(Progress::PreparingData).next().map(|seen| &seen.first);
     let is_barrier = !course.waits.all.is_empty() && course.waits.all.iter().all(|wait| wait.call.is_barrier());
+    let awaited = course.waits.awaited_rank();
     let finding = match course.waits.absence() {
         Some(Absence::Idle(idle)) => {
             let (who, subjects) = ranks_with_hosts(context, &idle.iter().map(|it| it.rank).collect_vec());
-            let finding = Finding::error(format!("{who} had not made the call in which {others}"));
+            let finding = Finding::error(format!("{who} had not made the call in which the others waited"));
             finding.subjects(subjects).evidence([&idle[0].source])
         }
         Some(Absence::Silent(silent)) if silent.len() == 1 && !stall.is_at_start && (waiting > 2 || is_barrier) => {
             let (who, subjects) = ranks_with_hosts(context, &silent);
             let is_clear = waiting > 2 || preparing.is_some();
-            Finding::error(format!("{who} reports no timeout, while {others} in vain"))
+            Finding::error(format!("{who} reports no timeout, unlike every other rank"))
                 .confidence(if is_clear { Confidence::Likely } else { Confidence::Possible })
                 .because("It may also have been stopped or killed, or its lines may be missing from this input.")
                 .subjects(subjects)
+        }
+        _ if awaited.is_some() => {
+            let (rank, wait) = awaited?;
+            let (who, subjects) = ranks_with_hosts(context, &[rank]);
+            let group = wait.group.as_ref().and_then(Group::description);
+            let group = group.map_or("its group".to_owned(), |description| format!("group {description}"));
+            Finding::error(format!("{who} is the only one missing from collective {} of {group}", wait.sequence))
+                .confidence(Confidence::Likely)
+                .because("It reports no timeout in any group. It may also have been stopped or killed.")
+                .subjects(subjects)
+                .evidence([&wait.source])
         }
         _ if preparing.is_some() && is_barrier => {
             Finding::error("a rank was still preparing data while the others waited in a barrier")
@@ -124,7 +158,7 @@ mod tests {
     fn a_rank_with_nothing_pending_is_late_and_one_with_a_call_pending_is_not() {
         let others = joined(4) + &timeouts([0, 1, 3], 90, 64);
         let finding = alarm(&RULE, &(others.clone() + &tally(2, 89)));
-        assert_eq!(finding.message, "rank 2 on n1 (GPU 0) had not made the call in which 3 others waited");
+        assert_eq!(finding.message, "rank 2 on n1 (GPU 0) had not made the call in which the others waited");
         assert!(check(&RULE, &(others + &tally(2, 90))).is_empty());
     }
 
@@ -134,6 +168,44 @@ mod tests {
         assert_eq!((finding.accused_ranks(), finding.confidence), (vec![2], Confidence::Likely));
         assert!(check(&RULE, &timeouts([1, 4, 5], 90, 64)).is_empty());
         assert!(check(&RULE, &timeouts([0, 1, 3], 1, 64)).is_empty());
+    }
+
+    #[test]
+    fn a_rank_that_is_a_call_behind_is_named_if_most_of_the_job_is_heard() {
+        let behind = timeouts([0, 1, 2], 91, 64) + &timeouts([3], 90, 8);
+        let finding = alarm(&RULE, &behind);
+        assert_eq!(finding.message, "rank 3 is still in collective 90, which 3 others finished");
+        assert!(check(&RULE, &(joined(16) + &behind)).is_empty());
+        assert!(check(&RULE, &(timeouts([0, 1], 91, 64) + &timeouts([2, 3], 90, 8))).is_empty());
+    }
+
+    #[test]
+    fn waits_are_followed_across_groups_though_many_ranks_report_nothing() {
+        // Of 64 ranks in tensor groups of 4, only the late rank's group and two data groups have timed out.
+        let paste = |late: u32, with_peers_own_timeouts: bool| {
+            let tensor = (20..24).filter(|&rank| rank != late).map(|rank| in_group(rank, "7(tensor)", rank % 4));
+            let data = (0..64).filter(|rank| rank % 4 < 2 && rank / 4 != 5);
+            let data = data.map(|rank| in_group(rank, &format!("2{}(data)", rank % 4), rank / 4));
+            tensor.filter(|_| with_peers_own_timeouts).chain(data).join("")
+        };
+        let finding = alarm(&RULE, &paste(21, true));
+        assert_eq!(finding.accused_ranks(), [21]);
+        assert_eq!(
+            alarm(&RULE, &paste(22, true)).message,
+            "rank 22 is the only one missing from collective 90 of group tensor"
+        );
+        assert!(check(&RULE, &paste(21, false)).is_empty());
+    }
+
+    #[test]
+    fn after_a_restart_only_the_last_attempt_counts() {
+        let attempt = |clock: &str, ranks: [u32; 3], sequence| {
+            let stamped = format!("]:[E102 {clock}.100000000 ProcessGroupNCCL.cpp:632] [Rank");
+            timeouts(ranks, sequence, 64).replace("]:[Rank", &stamped).replace("=64)", "=64, Timeout(ms)=600000)")
+        };
+        let paste = attempt("03:00:00", [0, 1, 3], 90) + &attempt("04:00:00", [2, 0, 3], 91);
+        let finding = alarm(&RULE, &paste);
+        assert_eq!(finding.message, "rank 1 reports no timeout, unlike every other rank");
     }
 
     #[test]

@@ -31,9 +31,6 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// Makes PyTorch record each rank's calls, and write them out when one times out.
-const RECORD_CALLS: Probe = Probe::command("TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1 <your job>");
-
 fn check(context: &Context<'_>) -> Outcome {
     let (cluster, course) = (context.cluster, &context.course);
     let Some(stall) = course.stall else {
@@ -73,7 +70,7 @@ fn with_next_step(context: &Context<'_>, stall: Stall<'_>, finding: Finding) -> 
         finding
             .because("Most often one rank died, stalled or made another call than its peers.")
             .fix(Fix::new("read the log of the rank that did not time out, or that failed first"))
-            .confirm(RECORD_CALLS)
+            .confirm(Probe::RECORD_CALLS)
     } else if context.span == Span::Nodes {
         finding
             .because("The candidates are the interface, a firewall, and one node's own links.")
@@ -115,7 +112,7 @@ fn broken_off(cluster: &Cluster) -> Option<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Probe, RECORD_CALLS, RULE};
+    use super::{Probe, RULE};
     use crate::rules::{does_not_apply, job_samples::*};
 
     fn timeout(sequence: u32) -> String {
@@ -135,7 +132,7 @@ mod tests {
     fn collectives_that_finished_clear_the_links() {
         for late in [timeout(5), format!("step 0 loss 2.5\n{}", timeout(1))] {
             let finding = alarm(&RULE, &late);
-            assert_eq!((&*finding.message, finding.confirm), ("a collective timed out", Some(RECORD_CALLS)));
+            assert_eq!((&*finding.message, finding.confirm), ("a collective timed out", Some(Probe::RECORD_CALLS)));
         }
     }
 

@@ -173,6 +173,7 @@ fn garbled(cluster: &Cluster) -> Option<Finding> {
     .because(
         "Ranks that differ in their NCCL variables, or in the size or order of their calls, fail in the same way.",
     );
+    let finding = if is_garbled { finding } else { finding.yields_to_cause() };
     Some(
         finding
             .breaks()

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use busbw_model::{
-    ConnectError, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role, Sighting, Source,
-    Wording, job::Job, place::SilentPeer,
+    ConnectError, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role, Sighting, Wording,
+    job::Job, place::SilentPeer,
 };
 
 use super::{
@@ -76,7 +76,7 @@ impl Reports {
             _ => self.exits.as_slurm_means(event, line.text),
         };
         let sighting = self.within_nccl_error(line, sighting(line, origin));
-        self.watchdog.read(line, &sighting.origin, || Source { time: sighting.moment.time, ..line.source() });
+        self.watchdog.read(line, &sighting);
         self.launches.note_writer(line, &sighting.origin);
         self.launches.read_end_of_tasks(line.text);
         if let Some(peer) = silent_peer(event, line.text) {

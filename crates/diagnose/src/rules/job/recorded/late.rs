@@ -51,7 +51,7 @@ fn silent(context: &Context<'_>, hang: &Hang<'_>, rank: u32) -> Option<Finding> 
     let message = format!("{who} left no dump, and is the only one missing from {}", call_in_group(hang, missed));
     let finding = Finding::error(message).confidence(Confidence::Likely).subjects(subjects).evidence([&awaited]);
     Some(finding.because(
-        "A process that is stopped, frozen or dead writes no dump. If its dump was only lost, it may be innocent.",
+        "It logged no timeout either, unlike the others. A process that is stopped, frozen or dead does neither.",
     ))
 }
 

@@ -29,7 +29,7 @@ pub fn decide(context: &Context<'_>) -> bool {
 
 /// Adds the victims, and how far the dumps can be trusted.
 pub fn complete(context: &Context<'_>, hang: &Hang<'_>, finding: Finding) -> Finding {
-    let chain = Chain::of(hang);
+    let chain = Chain::of(hang, hang.guilty());
     let mut finding = finding.breaks();
     finding.notes.extend(victims(&chain));
     if !chain.unrecorded.is_empty() {
