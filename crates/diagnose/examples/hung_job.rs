@@ -20,7 +20,10 @@ fn main() {
         let right = 100.0 * faulty.right as f64 / faulty.decidable as f64;
         println!(
             "| {ranks} | {runs} | {} | {right:.1}% | {} | {} of {} |",
-            faulty.decidable, faulty.with_innocent, healthy.quiet, healthy.runs
+            faulty.decidable,
+            faulty.with_innocent,
+            healthy.quiet,
+            runs / 4
         );
     }
 }

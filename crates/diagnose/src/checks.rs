@@ -90,7 +90,9 @@ impl Checks {
         }
         // That a call timed out adds nothing to who was waited for, or in which call.
         let tells_more = |finding: &Finding| {
-            finding.rule == "collective-stalled" || finding.stops_the_job() && !finding.accused_ranks().is_empty()
+            finding.rule == "collective-stalled"
+                || finding.stops_the_job()
+                    && (finding.rule == "collective-mismatch" || !finding.accused_ranks().is_empty())
         };
         if self.findings.iter().any(tells_more) {
             self.findings.retain(|finding| finding.rule != "hang");

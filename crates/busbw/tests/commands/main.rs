@@ -4,6 +4,7 @@ mod cluster;
 mod doctor;
 mod folders;
 mod generated;
+mod jobs;
 mod manual;
 mod pages;
 mod planning;

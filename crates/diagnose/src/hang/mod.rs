@@ -185,7 +185,13 @@ impl<'a> Hang<'a> {
     }
 
     fn look_further(&mut self, idle: &[u32], waited: &HashSet<u32>, circles: Vec<usize>) {
-        let ends = self.waits.iter().positions(Wait::is_attended).collect_vec();
+        // A batch ends as a whole, so one part that waits for an absent rank holds the others, and their peers.
+        let held: HashSet<_> = self.waits.iter().filter(|it| !it.is_attended()).flat_map(|it| &it.waiting).collect();
+        let is_held = |wait: &Wait<'_>| {
+            let peer = self.standings.peer(wait.group, wait.sample.call());
+            peer.is_some_and(|peer| held.contains(&peer) || held.contains(&wait.waiting[0]))
+        };
+        let ends = self.waits.iter().positions(|wait| wait.is_attended() && !is_held(wait)).collect_vec();
         let is_whole = |wait: &Wait<'_>| wait.unrecorded.is_empty() && !wait.has_unknown_peers;
         // Where some have finished the call and wait in nothing, the others may just have been dumped a moment sooner.
         let is_over = |wait: &Wait<'_>| !wait.finished.is_empty() && waited.is_empty() && !idle.is_empty();

@@ -6,13 +6,18 @@ use itertools::Itertools;
 /// A rank's calls up to the moment in question.
 pub type History<'a> = (&'a Recording, &'a [Entry]);
 
-/// Below this share of repeated calls, a history shows no routine.
-const LEAST_ROUTINE: f64 = 0.4;
+/// From this share of repeated calls on, a history is one steady loop.
+const STEADY: f64 = 0.4;
+/// A program that logs or saves now and then repeats only its last steps. Fewer calls than this show no routine.
+const LEAST_REPEATED: usize = 6;
 
 /// The minority whose last calls are new to them, while others repeat what they did before.
 pub fn rule_breakers(histories: &[History<'_>]) -> Vec<u32> {
     // Sizes say most, but some programs change them in every step.
-    [Detail::WithSizes, Detail::Order].into_iter().find_map(|detail| breakers(histories, detail)).unwrap_or_default()
+    [Detail::WithSizes, Detail::Order]
+        .into_iter()
+        .find_map(|detail| breakers(histories, detail, Routine::exists))
+        .unwrap_or_default()
 }
 
 /// Those whose last call is one that they often make, but never after the calls that it follows now.
@@ -21,13 +26,13 @@ pub fn order_breakers(histories: &[History<'_>]) -> Vec<u32> {
     let is_familiar = |(_, entries): &&History<'_>| {
         entries.last().is_some_and(|last| entries.iter().filter(|entry| entry.call == last.call).count() > OFTEN)
     };
-    let breakers = breakers(histories, Detail::Order).unwrap_or_default();
+    let breakers = breakers(histories, Detail::Order, Routine::is_steady).unwrap_or_default();
     let own = histories.iter().filter(|(recording, _)| breakers.binary_search(&recording.rank).is_ok());
     own.filter(is_familiar).map(|(recording, _)| recording.rank).collect()
 }
 
 pub fn all_keep_routine(histories: &[History<'_>]) -> bool {
-    histories.iter().all(|&history| routine(history, Detail::Order) >= LEAST_ROUTINE)
+    histories.iter().all(|&history| routine(history, Detail::Order).exists())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,16 +41,32 @@ enum Detail {
     Order,
 }
 
-fn breakers(histories: &[History<'_>], detail: Detail) -> Option<Vec<u32>> {
-    let shares = histories.iter().map(|&history| routine(history, detail)).collect_vec();
-    let usual = *shares.iter().sorted_by(|a, b| a.total_cmp(b)).nth(shares.len() / 2)?;
-    let ranks = histories.iter().zip(shares).filter(|&(_, share)| share < usual / 2.0);
-    Some(ranks.map(|((recording, _), _)| recording.rank).collect_vec())
-        .filter(|it| usual >= LEAST_ROUTINE && !it.is_empty())
+/// The longest ending of a history that had occurred before.
+#[derive(Clone, Copy)]
+struct Routine {
+    calls: usize,
+    /// Of the whole history. A steady loop comes close to 1.
+    share: f64,
 }
 
-/// The share of a history that its longest ending covers which had occurred before. A steady loop comes close to 1.
-fn routine((recording, entries): History<'_>, detail: Detail) -> f64 {
+impl Routine {
+    fn is_steady(self) -> bool {
+        self.share >= STEADY
+    }
+
+    fn exists(self) -> bool {
+        self.is_steady() || self.calls >= LEAST_REPEATED
+    }
+}
+
+fn breakers(histories: &[History<'_>], detail: Detail, is_enough: fn(Routine) -> bool) -> Option<Vec<u32>> {
+    let routines = histories.iter().map(|&history| routine(history, detail)).collect_vec();
+    let usual = *routines.iter().sorted_by(|a, b| a.share.total_cmp(&b.share)).nth(routines.len() / 2)?;
+    let ranks = histories.iter().zip(routines).filter(|(_, own)| own.share < usual.share / 2.0);
+    Some(ranks.map(|((recording, _), _)| recording.rank).collect_vec()).filter(|it| is_enough(usual) && !it.is_empty())
+}
+
+fn routine((recording, entries): History<'_>, detail: Detail) -> Routine {
     let mut known = std::collections::HashMap::new();
     let kinds = recording.calls.iter().enumerate().map(|(position, call)| match detail {
         Detail::WithSizes => position,
@@ -53,7 +74,8 @@ fn routine((recording, entries): History<'_>, detail: Detail) -> f64 {
     });
     let kinds = kinds.collect_vec();
     let backwards = entries.iter().rev().map(|entry| kinds[entry.call as usize]).collect_vec();
-    longest_repeated_start(&backwards) as f64 / backwards.len().max(1) as f64
+    let calls = longest_repeated_start(&backwards);
+    Routine { calls, share: calls as f64 / backwards.len().max(1) as f64 }
 }
 
 /// The length of the longest start that occurs again later. It is the largest of Knuth, Morris and Pratt's prefix function.

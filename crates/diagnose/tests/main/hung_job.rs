@@ -279,7 +279,6 @@ fn host_of(rank: u32) -> HostName {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Score {
-    pub runs: usize,
     /// The runs with a guilty rank in which the evidence that was left shows every one.
     pub decidable: usize,
     /// Those of them in which each guilty rank and its host are named.
@@ -294,7 +293,7 @@ pub struct Score {
 ///
 /// `logged_share` of the ranks that wait log their timeout before the launcher ends them.
 pub fn score(rank_count: u32, runs: usize, most_faults: usize, logged_share: f64) -> Score {
-    let mut score = Score { runs, ..Score::default() };
+    let mut score = Score::default();
     for run in 0..runs {
         let seed = [rank_count as u64, run as u64, most_faults as u64, 17].map(u64::to_le_bytes).concat();
         let random = &mut TestRng::from_seed(RngAlgorithm::ChaCha, &seed);

@@ -44,6 +44,8 @@ pub fn read(tree: &Tree, root: Value) -> Result<Recording, Damage> {
     let statuses = groups.statuses();
     if numbered.iter().all(|it| it.entry.state != CallState::Finished) {
         finish_orphans(&mut numbered, &recording, |call| statuses.get(&call.group).copied().unwrap_or_default());
+        // Without the other finished calls between them, they would show a routine that the program does not have.
+        numbered.retain(|it| it.entry.state != CallState::Finished);
     }
     recording.entries = without_batch_ends(&numbered, &recording);
     recording.groups = groups.list;
@@ -118,9 +120,12 @@ fn finish_orphans(numbered: &mut [Numbered], recording: &Recording, status_of: i
         let status = status_of(call);
         let has_lost_its_end = match batches.peek() {
             Some(next) => next[0].record > last.record + 1,
-            None => status.enqueued == status.finished,
+            None => status.enqueued.is_some() && status.enqueued == status.finished,
         };
-        if call.partner != Partner::AllMembers && has_lost_its_end && status.finished >= Some(last.peer_sequence) {
+        // A gap may also follow a lone send that is still open. The status holds either kind of number.
+        let is_passed = status.finished >= Some(last.peer_sequence.min(u64::from(last.entry.sequence) + 1));
+        let is_over = is_passed || batch.len() > 1 || status.enqueued.is_some() && status.enqueued == status.finished;
+        if call.partner != Partner::AllMembers && has_lost_its_end && is_over {
             batch.iter_mut().for_each(|part| part.entry.state = CallState::Finished);
         }
     }

@@ -152,14 +152,14 @@ fn the_parts_of_a_batch_take_the_state_of_its_end() {
 }
 
 #[test]
-fn a_dump_of_active_calls_keeps_the_parts_of_finished_batches() {
+fn the_parts_of_finished_batches_in_a_dump_of_active_calls_are_dropped() {
     let part = |name, number: u32, record: u32| {
         with(entry(name, 0, "scheduled"), json!({"p2p_seq_id": number, "record_id": record}))
     };
     let entries = vec![part("nccl:send 2->3", 1, 0), part("nccl:send 2->3", 2, 2), part("nccl:coalesced", 2, 3)];
     let status = json!({"pg_status": {"0": {"last_enqueued_collective": 2, "last_completed_collective": 1}}});
     let own = read(&pickle(&with(dump(entries), status))).unwrap();
-    assert_eq!(own.entries.iter().map(|it| it.state).collect::<Vec<_>>(), [CallState::Finished, CallState::Enqueued]);
+    assert_eq!(own.entries.iter().map(|it| it.state).collect::<Vec<_>>(), [CallState::Enqueued]);
 }
 
 #[test]
