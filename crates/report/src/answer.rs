@@ -60,7 +60,8 @@ fn of_fault(lead: &Finding, diagnosis: &Diagnosis) -> String {
     let waiting = diagnosis.waits.as_ref().filter(|_| lead.breaks && !lead.accused_ranks().is_empty());
     let victims = match waiting.map_or(0, Chain::waiting_count) {
         0 => String::new(),
-        waiting => format!(" {} only waited.", count(waiting, "other rank")),
+        1 => " One other rank only waited.".to_owned(),
+        waiting => format!(" Another {waiting} ranks only waited."),
     };
     format!("{opening}: {}.{victims}{}{}", lead.message, gain.unwrap_or_default(), others.unwrap_or_default())
 }

@@ -86,10 +86,12 @@ pub fn digest(sources: &Regex, bytes: &[u8], kept: &str) -> String {
     evidence.lines = Default::default();
     // A form's prefix rightly tells the process that wrote a line, and that Kubernetes ran it.
     evidence.job.waits.iter_mut().for_each(|wait| wait.origin = Default::default());
+    (evidence.job.processes, evidence.job.places, evidence.job.tallies) = Default::default();
     evidence.job.layers.remove(&Layer::Kubernetes);
     evidence.hosts.iter_mut().for_each(|host| drop(host.platform.layers.remove(&Layer::Kubernetes)));
     let on_hosts = evidence.hosts.iter_mut().map(|host| [counts(&mut host.events), counts(&mut host.job_events)]);
-    let observed = (on_hosts.collect::<Vec<_>>(), counts(&mut evidence.job.progress));
+    let observed =
+        (on_hosts.collect::<Vec<_>>(), counts(&mut evidence.job.progress), counts(&mut evidence.job.silent_peers));
     sources.replace_all(&format!("{evidence:?}{observed:?}"), kept).into_owned()
 }
 

@@ -1,6 +1,6 @@
 //! The process groups that a dump lists, and how far the rank got in each.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use busbw_model::{RankList, recording::RecordedGroup};
 use itertools::Itertools;
@@ -88,11 +88,14 @@ impl Groups {
         let text = |value| dump.text(value).map(|text| shortened(text));
         let name = text(name).unwrap_or_default();
         let position = *self.by_name.entry(name.clone()).or_insert_with(|| {
-            let description = text(description).filter(|text| !["", "undefined"].contains(&&**text));
-            self.list.push(RecordedGroup { name, description, ..RecordedGroup::default() });
+            self.list.push(RecordedGroup { name, ..RecordedGroup::default() });
             self.list.len() as u32 - 1
         });
-        &mut self.list[position as usize]
+        let group = &mut self.list[position as usize];
+        // A group that was split from another has its description only in its entries.
+        group.description =
+            group.description.take().or_else(|| text(description).filter(|it| !["", "undefined"].contains(&&**it)));
+        group
     }
 
     /// PyTorch 2.3 has no names. Members tell its groups apart, and groups of the same members go by their age.
@@ -110,17 +113,33 @@ pub fn shortened(text: &str) -> Arc<str> {
     printable(&text.chars().take(MOST_CHARACTERS).collect::<String>()).into()
 }
 
+const LONG_LIST: usize = 1024;
+const LISTS_KEPT: usize = 16;
+
+thread_local! {
+    /// Every dump lists all ranks of the job, so in a large one parsing that again would be most of the reading.
+    static LAST_LONG_LISTS: RefCell<Vec<(Arc<str>, Option<RankList>)>> = RefCell::default();
+}
+
 /// From a list, or from one written as text: `[0, 1, 2]`. `None` for an empty one, which says nothing.
 fn members(dump: &Dump<'_>, ranks: Value) -> Option<RankList> {
     let possible = |rank: u64| u32::try_from(rank).ok().filter(|&rank| rank < limits::RANKS);
     let list: Option<RankList> = match dump.text(ranks) {
+        Some(text) if text.len() > LONG_LIST => LAST_LONG_LISTS.with_borrow_mut(|known| {
+            if let Some((_, list)) = known.iter().find(|(own, _)| own == text) {
+                return list.clone();
+            }
+            let list: Option<RankList> = numbers_in(text).map(possible).collect();
+            known.truncate(LISTS_KEPT - 1);
+            known.insert(0, (text.clone(), list.clone()));
+            list
+        }),
         Some(text) => numbers_in(text).map(possible).collect(),
         None => dump.items(ranks).iter().map(|&rank| possible(dump.number(rank)?)).collect(),
     };
     list.filter(|list| !list.is_empty())
 }
 
-/// Every dump lists all ranks of the job, so in a large one this is most of the reading.
 fn numbers_in(text: &str) -> impl Iterator<Item = u64> {
     let digits = text.as_bytes().split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
     digits.map(|digits| digits.iter().take(10).fold(0, |number, digit| 10 * number + u64::from(digit - b'0')))

@@ -2,7 +2,9 @@
 //!
 //! A dump holds a few hundred thousand small dictionaries, and allocating each would take most of the time.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
+
+use foldhash::HashMap;
 
 use super::Damage;
 use crate::limits;

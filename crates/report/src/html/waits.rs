@@ -65,7 +65,7 @@ fn link(chain: &Chain, link: &Link) -> Markup {
     };
     let groups = match (link.description.as_deref().filter(|&it| it != "default_pg"), link.group_count) {
         (Some(description), 1) => format!(" of group {description}"),
-        (Some(description), groups) => format!(" of {groups} groups {description}"),
+        (Some(description), groups) => format!(" of {groups} {description} groups"),
         (None, 1) => String::new(),
         (None, groups) => format!(" of {groups} groups"),
     };
@@ -85,7 +85,8 @@ fn first_few(items: impl Iterator<Item = String>, all: usize) -> String {
 }
 
 fn numbers(ranks: &RankList) -> String {
-    first_few(ranks.iter().map(|rank| rank.to_string()), ranks.len())
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", first_few(ranks.iter().map(|rank| rank.to_string()), ranks.len()))
 }
 
 fn host(cluster: &Cluster, rank: u32) -> Option<String> {

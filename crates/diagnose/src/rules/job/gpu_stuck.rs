@@ -10,6 +10,7 @@ use crate::{
     context::Context,
     finding::{Action, Confidence, Finding, Fix, Topic},
     hang::StuckSign,
+    outcome::Outcome,
     rule::Rule,
 };
 
@@ -26,7 +27,10 @@ pub static RULE: Rule = Rule {
     topic: Topic::Failures,
     action: Action::Investigate,
     watched: false,
-    check: |context| super::of_failed_job(context, find),
+    check: |context| match context.course.hang {
+        Some(_) => super::of_failed_job(context, find),
+        None => Outcome::NOT_APPLICABLE,
+    },
 };
 
 fn find(context: &Context<'_>) -> Option<Finding> {

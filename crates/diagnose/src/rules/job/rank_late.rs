@@ -46,7 +46,7 @@ fn find(context: &Context<'_>) -> Option<Finding> {
     Some(
         finding
             .breaks()
-            .because("The ranks that timed out only waited.")
+            .because("Do not drain a node for this, unless its kernel log shows a fault.")
             .fix(Fix::new("see what the late rank was doing: loading data, saving, evaluating or waiting for a lock"))
             .fix(longer)
             .confirm("py-spy dump --pid <the late rank's process>"),
