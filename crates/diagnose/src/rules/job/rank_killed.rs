@@ -172,6 +172,16 @@ mod tests {
     }
 
     #[test]
+    fn srun_s_task_is_a_rank_only_if_its_labels_are_the_ranks_numbers() {
+        let log = |second_task: u32| {
+            let lost = |task, rank| format!("{task}: [rank{rank}]: RuntimeError: Connection closed by peer\n");
+            "srun: error: n2: task 1: Killed\n".to_owned() + &lost(0, 0) + &lost(second_task, 3)
+        };
+        assert_eq!(alarm(&RULE, &log(3)).names(), ["rank 1", "n2"]);
+        assert_eq!(alarm(&RULE, &log(0)).names(), ["n2"]);
+    }
+
+    #[test]
     fn torchrun_s_lines_are_one_record_and_the_ranks_that_it_ends_are_innocent() {
         let paste = "Sending process 70 closing signal SIGTERM\nSending process 72 closing signal SIGTERM\n\
                      E0102 03:12:41.5 9 api.py:869] failed (exitcode: -9) local_rank: 1 (pid: 71) of binary: python\n"

@@ -118,9 +118,13 @@ impl Launches {
     }
 
     /// A task is one rank or one node's launcher. If each label is its rank's number, the silent tasks are ranks too.
+    pub fn are_tasks_ranks(&self) -> bool {
+        self.tasks_of_ranks.len() > 1 && self.tasks_of_ranks.iter().all(|(rank, task)| rank == task)
+    }
+
     fn by_task(&self) -> Vec<(u32, &HostName)> {
         let labelled = self.tasks_of_ranks.iter().map(|(&rank, &task)| (rank, task));
-        if labelled.clone().nth(1).is_some() && labelled.clone().all(|(rank, task)| rank == task) {
+        if self.are_tasks_ranks() {
             return self.hosts_of_tasks.iter().map(|(&task, host)| (task, host)).collect();
         }
         labelled.filter_map(|(rank, task)| Some((rank, self.hosts_of_tasks.get(&task)?))).collect()

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use busbw_model::{
-    ConnectError, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role, Sighting, Wording,
-    job::Job, place::SilentPeer,
+    ConnectError, FrameworkEvent, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role,
+    Sighting, Source, Wording, job::Job, place::SilentPeer,
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     paste::stamp,
     reader::Line,
-    text::{address_in, after, leading_number},
+    text::{address_in, after, leading_number, number_after},
 };
 
 /// Further wordings in one file are counted together, so that a log of any length takes bounded room.
@@ -40,6 +40,8 @@ pub struct Reports {
     nccl_error: Option<Sighting>,
     /// The line that was `Last error:`.
     last_error: Option<u32>,
+    /// The first task that srun reports as killed by itself. Only later lines may show that tasks are ranks.
+    killed_task: Option<(u32, Sighting, Source)>,
 }
 
 impl Reports {
@@ -85,6 +87,10 @@ impl Reports {
         let Some(sighting) = self.exits.keep(event, line, sighting, &mut self.launches) else { return };
         for origin in exits::subjects(event, line.text).unwrap_or_else(|| vec![sighting.origin.clone()]) {
             self.events.record_sighting(event, Sighting { origin, ..sighting.clone() }, || line.source());
+        }
+        if event == FrameworkEvent::Killed.into() && self.killed_task.is_none() {
+            let task = after(line.text, "srun: error: ").and_then(|rest| number_after(rest, ": task "));
+            self.killed_task = task.map(|task| (task, sighting.clone(), line.source()));
         }
         if let Some(own_code) = traceback.and_then(|it| it.own_code) {
             self.events.trace_to(event, sighting.origin, own_code);
@@ -138,6 +144,11 @@ impl Reports {
         }
         for exit in self.exits.finish() {
             self.events.record_sighting(exit.event, exit.sighting, || exit.source);
+        }
+        if let Some((task, mut sighting, source)) = self.killed_task.take().filter(|_| self.launches.are_tasks_ranks())
+        {
+            sighting.origin.rank = Some(task);
+            self.events.record_sighting(FrameworkEvent::Killed.into(), sighting, || source);
         }
         std::mem::take(&mut self.watchdog).finish(job);
         job.silent_peers = std::mem::take(&mut self.silent_peers);
