@@ -24,7 +24,7 @@ static TAG: LazyLock<Regex> = LazyLock::new(|| {
         // torchrun and PyTorch
         r"\[(?:rank|default)\d+\]: ?",
         // Ray and vLLM
-        r"\([\w.-]+ (?:rank=\d+ )?pid=\d+(?:, ip=[\w.:]+)?\) ",
+        r"\([\w.-]+ (?:rank=\d+ )?pid=\d+(?:, ip=[\w.:]+)?\) ?",
         // dmesg, dmesg -r, dmesg -x and /dev/kmsg
         r"(?:<\d>)?\[ *\+?\d+\.\d{3,9}(?: *< *\d+\.\d+>)?\] ?",
         r"kern *: *[a-z]+ *: ",
