@@ -3,16 +3,18 @@
 import argparse
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
-from types import FrameType
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 
 FAULTS = ["none", "sleep", "spin", "stop", "kill", "vanish", "skip"]
 FAULTY_STEP = 5
+LAUNCHER = os.getppid()
 
 
 def arguments() -> argparse.Namespace:
@@ -40,15 +42,22 @@ def join(backend: str, rank: int, size: int) -> torch.device:
     return device
 
 
+def hold_connections() -> NoReturn:
+    """A forked data loader keeps a dead rank's connections open, so its peers hang. This one ends with the peers."""
+    launcher = Path(f"/proc/{LAUNCHER}")
+    os.closerange(0, 3)
+    while launcher.exists():
+        time.sleep(0.5)
+    os._exit(0)
+
+
 def load_batch(fault: str, device: torch.device) -> torch.Tensor:
     if fault == "sleep":
         time.sleep(3600)
     if fault == "stop":
         os.kill(os.getpid(), signal.SIGSTOP)
-    # A forked data loader keeps a dead rank's connections open, so that its peers hang and do not fail.
     if fault == "vanish" and os.fork() == 0:
-        time.sleep(300)
-        os._exit(0)
+        hold_connections()
     if fault in ("kill", "vanish"):
         os.kill(os.getpid(), signal.SIGKILL)
     while fault == "spin":
@@ -63,6 +72,10 @@ def train(options: argparse.Namespace, rank: int, device: torch.device) -> None:
             # A busy machine may start the ranks far apart, so the short deadline holds only from here.
             set_timeout = getattr(dist, "set_timeout", dist.distributed_c10d._set_pg_timeout)
             set_timeout(timedelta(seconds=options.timeout))
+            # A rank that sleeps is ended by its launcher, so it has to dump before the others give up.
+            timer = threading.Timer(options.timeout / 2, dump)
+            timer.daemon = True
+            timer.start()
             if options.marks:
                 (options.marks / f".reached-{rank}").touch()
         fault = options.fault if (step, rank) == (FAULTY_STEP, options.rank) else "none"
@@ -78,28 +91,21 @@ def train(options: argparse.Namespace, rank: int, device: torch.device) -> None:
 
 def dump() -> None:
     """Gloo records its calls, but leaves it to the program to write them."""
-    if prefix := os.environ.get("TORCH_FR_DUMP_TEMP_FILE"):
-        Path(f"{prefix}{dist.get_rank()}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
-
-
-def dump_and_end(number: int, _: FrameType | None) -> None:
-    dump()
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
+    if dist.get_backend() == "gloo" and (prefix := os.environ.get("TORCH_FR_DUMP_TEMP_FILE")):
+        whole = Path(f"{prefix}{dist.get_rank()}")
+        part = whole.with_name(f".part-{os.getpid()}-{threading.get_native_id()}")
+        part.write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+        part.rename(whole)
 
 
 def main() -> None:
     options = arguments()
     rank = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
     device = join(options.backend, rank, int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"]))
-    if options.backend == "nccl":
+    try:
         train(options, rank, device)
-    else:
-        signal.signal(signal.SIGTERM, dump_and_end)
-        try:
-            train(options, rank, device)
-        finally:
-            dump()
+    finally:
+        dump()
     dist.destroy_process_group()
 
 
