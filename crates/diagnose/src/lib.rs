@@ -4,7 +4,7 @@
 //!
 //! 1. [`finding`] and [`verdict`]: what an answer is made of.
 //! 2. [`counters`], [`trend`] and [`fleet`]: comparisons over time and between nodes.
-//! 3. [`hang`], [`live`], [`course`], [`layers`], [`outcome`], [`context`], [`rule`], [`checks`] and [`rules`]: the checks.
+//! 3. [`live`], [`hang`], [`course`], [`layers`], [`outcome`], [`context`], [`rule`], [`checks`] and [`rules`]: the checks.
 //! 4. [`doctor`]: runs them, and prices and ranks what they find.
 //! 5. [`acceptance`], [`history`] and [`watch`]: the other questions.
 

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
-use crate::{HostName, Origin, Source, merge_fields};
+use crate::{HostName, LogTime, Origin, Source, merge_fields};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshots {
@@ -23,6 +23,8 @@ pub struct WatchedNode {
     /// RAS names a node by one of these. They are text to compare, never places to connect to.
     pub addresses: Vec<IpAddr>,
     pub watched: Duration,
+    /// When the first rank started, by the clock of the kernel's log.
+    pub started: Option<LogTime>,
     /// The job's ranks on all nodes.
     pub rank_count: Option<u32>,
     /// NCCL's RAS service can be asked there.

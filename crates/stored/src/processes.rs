@@ -26,6 +26,8 @@ pub struct ProcessRecord {
     pub addresses: Vec<IpAddr>,
     /// NCCL's RAS service can be asked here.
     pub has_ras: bool,
+    /// When the first rank started, by the clock of the kernel's log.
+    pub started_after_boot_ms: Option<u64>,
     /// From the first reading to the last.
     pub watched_ms: u64,
     pub processes: Vec<RankProcess>,

@@ -12,6 +12,7 @@ mod history;
 mod history_dates;
 mod history_failures;
 mod history_file;
+mod job;
 mod launchers;
 mod links;
 mod nightly;

@@ -5,6 +5,8 @@ mod odd_rank;
 mod startup;
 mod waits;
 
+use std::collections::HashSet;
+
 use busbw_model::{
     Cluster, FrameworkEvent, JobEvent, LogTime, Observation, ProcessFailure, Progress, Role, Source, Stage,
     job::Transport,
@@ -21,7 +23,7 @@ pub use self::{
 
 use crate::{
     hang::{Chain, Ending, Hang},
-    live::{Explained, Live, Motion},
+    live::{self, Explained, Live, Motion},
 };
 
 /// How many nodes the job runs on.
@@ -152,13 +154,17 @@ impl<'a> Course<'a> {
         let on_host = events().filter(|(event, _)| **event == FrameworkEvent::HostTimeout.into()).map(|(_, seen)| seen);
         let waited =
             timeouts().chain(on_host).map(|seen| &seen.origin).chain(cluster.job.waits.iter().map(|it| &it.origin));
-        course.hang = Hang::of(&cluster.job, ending, &waited.filter_map(|origin| origin.rank).collect());
-        course.live = Live::of(cluster, course.explained(ending));
+        let waited: HashSet<_> = waited.filter_map(|origin| origin.rank).collect();
+        let came = waited.iter().copied().chain(live::ranks_that_came(&cluster.job)).collect();
+        course.hang = Hang::of(&cluster.job, ending, &came);
+        course.live = Live::of(cluster, course.explained(ending), &waited);
         course
     }
 
     fn explained(&self, ending: Ending) -> Explained {
-        let by_waits = self.waits.mismatch().is_some() || matches!(self.waits.absence(), Some(Absence::Idle(_)));
+        let by_waits = self.waits.mismatch().is_some()
+            || self.waits.odd_rank().is_some()
+            || matches!(self.waits.absence(), Some(Absence::Idle(_)));
         // A rank that is blamed only for leaving no dump is better known by its process.
         let by_dumps = self.hang.as_ref().is_some_and(|hang| hang.is_decided() && hang.only_silent().is_none());
         if self.has_own_failure() {

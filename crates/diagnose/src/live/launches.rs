@@ -48,6 +48,19 @@ fn differing(report: &RasReport) -> impl Iterator<Item = (u64, &str, &[Launches]
     all.filter(|(.., sets)| sets.len() > 1)
 }
 
+/// The ranks that have launched all that any member of their communicators has. Only the JSON lists them.
+pub fn ranks_in_step(reports: &[RasReport]) -> Vec<u32> {
+    let Some((report, _)) = latest(reports).filter(|(report, _)| report.lists_all) else { return Vec::new() };
+    let behind = differing(report).flat_map(|(.., sets)| {
+        let most = sets.iter().map(|set| set.count).max();
+        sets.iter().filter(move |set| Some(set.count) < most).flat_map(|set| &set.processes)
+    });
+    let behind: HashSet<_> = behind.collect();
+    let in_step =
+        report.processes.iter().enumerate().filter(|(at, it)| it.answer == RasAnswer::Given && !behind.contains(at));
+    in_step.filter_map(|(_, process)| process.origin.rank).collect()
+}
+
 /// Where one process stands among the members whose counts differ.
 #[derive(Default)]
 struct Standing<'a> {

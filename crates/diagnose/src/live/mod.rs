@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use busbw_model::{
     Cluster, HostName, Origin, Source,
     job::Job,
-    recording::CodeLine,
+    recording::{CallState, CodeLine, Partner, Recording},
     snapshot::{Activity, Snapshots, WatchedProcess},
 };
 use itertools::Itertools;
@@ -112,12 +112,11 @@ impl Motion {
 }
 
 impl<'a> Live<'a> {
-    /// `None` if the input holds no such look.
-    pub fn of(cluster: &'a Cluster, explained: Explained) -> Option<Self> {
+    /// `None` if the input holds no such look. `waited` has the ranks whose logs show a timeout of their own.
+    pub fn of(cluster: &'a Cluster, explained: Explained, waited: &HashSet<u32>) -> Option<Self> {
         let (job, seen) = (&cluster.job, &cluster.job.snapshots);
         let mut live = Some(Self { seen, motion: Motion::of(seen), fault: None }).filter(|_| !seen.is_empty())?;
         // A rank that has timed out has waited, whatever became of it afterwards.
-        let waited = ranks_that_waited(job);
         let stands = |fault: &Fault<'_>| !fault.ranks().any(|rank| waited.contains(&rank));
         let facts = || {
             let absent = || [states::unreachable(seen), states::gone(seen)].into_iter().flatten().find(stands);
@@ -214,6 +213,12 @@ fn key(origin: &Origin) -> Key<'_> {
     origin.rank.map_or(Key::Process(origin.host.as_ref(), origin.pid), Key::Rank)
 }
 
-fn ranks_that_waited(job: &Job) -> HashSet<u32> {
-    job.waits.iter().filter_map(|wait| wait.origin.rank).collect()
+/// The ranks that RAS shows to have made the calls in which the dumps wait. It counts only NCCL's collectives.
+pub fn ranks_that_came(job: &Job) -> Vec<u32> {
+    let are_counted = |dump: &Recording| {
+        let mut open = dump.entries.iter().filter(|entry| entry.state != CallState::Finished).map(|it| dump.call(it));
+        open.all(|call| call.partner == Partner::AllMembers && !call.is_on_host)
+    };
+    let ranks = launches::ranks_in_step(&job.snapshots.ras);
+    if ranks.is_empty() || job.recordings.iter().all(are_counted) { ranks } else { Vec::new() }
 }

@@ -69,7 +69,10 @@ pub fn odd(job: &Job) -> Option<Fault<'_>> {
         outside.len() < others.len() || outside.len() == others.len() && others.iter().all(|it| is_in_wait(it));
     let sign =
         if outside.iter().all(|it| it.state == ThreadState::InPython) { Sign::InPython } else { Sign::Elsewhere };
-    fault(sign, Confidence::Likely, outside).filter(|_| is_outnumbered)
+    // A few calls hold the GIL while they wait for the GPU, and rank 0 alone often makes one to log a value.
+    let may_be_logging = |it: &&Stack| it.origin.rank == Some(0) && !on_host.contains(&key(&it.origin));
+    let is_doubtful = sign == Sign::InPython && outside.iter().all(may_be_logging);
+    fault(sign, if is_doubtful { Confidence::Possible } else { Confidence::Likely }, outside).filter(|_| is_outnumbered)
 }
 
 /// The stacks of each process, in the order in which they were taken.
@@ -90,7 +93,7 @@ fn is_in_wait(stack: &Stack) -> bool {
     python(stack).first().is_some_and(|Frame { file, function, .. }| {
         file.contains("torch/distributed/") && !file.contains("/checkpoint/")
             || file.contains("torch/nn/parallel/")
-            || file.contains("torch/cuda/") && &**function == "synchronize"
+            || file.contains("torch/cuda/") && function.ends_with("synchronize")
             || file.contains("torch/autograd/") && function.ends_with("backward")
     })
 }

@@ -70,7 +70,9 @@ pub fn asleep(seen: &Snapshots) -> Option<Fault<'_>> {
     let signs = [(Activity::StuckInKernel, Sign::StuckInKernel), (Activity::Sleeping, Sign::Sleeping)];
     signs.into_iter().find_map(|(activity, sign)| {
         let (own, others): (Vec<_>, Vec<_>) = seen.watched_processes().partition(|it| it.activity == activity);
-        Fault::of(sign, Confidence::Likely, own.iter().copied().map(named)).filter(|_| own.len() <= others.len())
+        // Of two ranks, the one that sleeps may be waiting for a file that the other is to write.
+        let confidence = if own.len() < others.len() { Confidence::Likely } else { Confidence::Possible };
+        Fault::of(sign, confidence, own.iter().copied().map(named)).filter(|_| own.len() <= others.len())
     })
 }
 

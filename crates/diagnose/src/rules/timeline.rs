@@ -1,8 +1,8 @@
 //! Whether a fault in a kernel log still counts, by when it was and what came after it.
 
-use std::mem::discriminant;
+use std::{collections::HashMap, mem::discriminant};
 
-use busbw_model::{LogTime, Machine, Moment, Observation, machine::HostEvent};
+use busbw_model::{HostName, LogTime, Machine, Moment, Observation, machine::HostEvent};
 use itertools::Itertools;
 use jiff::SignedDuration;
 
@@ -29,6 +29,8 @@ pub struct Timeline {
     has_stalled: bool,
     /// The job got hold of its GPUs.
     has_started: bool,
+    /// On the hosts where the job was watched, its start by the kernel's clock.
+    starts: HashMap<Option<HostName>, LogTime>,
 }
 
 /// One host's kernel log, beside the job.
@@ -92,7 +94,9 @@ impl Timeline {
             has_started: course.stall.is_some()
                 || course.finished_collectives.is_some()
                 || !cluster.job.ranks.is_empty()
-                || !cluster.job.recordings.is_empty(),
+                || !cluster.job.recordings.is_empty()
+                || !cluster.job.snapshots.is_empty(),
+            starts: cluster.job.snapshots.nodes.iter().filter_map(|it| Some((it.host.clone(), it.started?))).collect(),
         }
     }
 
@@ -140,6 +144,10 @@ impl KernelLog<'_> {
 
     fn age(&self, fault: &Observation, nature: Nature) -> Option<String> {
         let lasts = matches!(nature, Nature::Lasting | Nature::Setting);
+        let start = self.timeline.starts.get(&self.machine.name);
+        if let Some(before) = start.and_then(|start| start.since(fault.last.time?)) {
+            return (before > if lasts { LONG_BEFORE_JOB } else { SLACK }).then(|| "before the job started".to_owned());
+        }
         if let Some((before, after)) = self.timeline.gaps(fault) {
             return if after > LONG_BEFORE_JOB {
                 Some(format!("{} after the job", days(after)))

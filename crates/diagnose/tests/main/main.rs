@@ -6,3 +6,4 @@ mod fleets;
 mod hangs;
 mod hung_job;
 mod logs;
+mod running_job;

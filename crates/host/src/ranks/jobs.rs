@@ -51,7 +51,8 @@ struct Family<'a>(HashMap<u32, &'a Process>);
 impl RunningJob {
     /// The jobs of this user, or for root everybody's, oldest first.
     pub fn all() -> Vec<Self> {
-        Self::among(&Process::all(), Process::uses_gpu)
+        let others = Process::all().into_iter().filter(|process| process.pid != std::process::id());
+        Self::among(&others.collect_vec(), Process::uses_gpu)
     }
 
     fn among(processes: &[Process], uses_gpu: fn(&Process) -> bool) -> Vec<Self> {
@@ -72,8 +73,12 @@ impl RunningJob {
                 Some(label) if in_groups.is_empty() && outer.contains(label) => {}
                 Some(label) if in_groups.len() <= 1 => {
                     let likeness = |it: &&Process| {
-                        let is_program = !WRAPPERS.contains(&it.program.as_str());
-                        (it.has_process_group, uses_gpu(it), is_program, Reverse((family.above(it).count(), it.pid)))
+                        (
+                            it.has_process_group,
+                            uses_gpu(it),
+                            !is_wrapper(it),
+                            Reverse((family.above(it).count(), it.pid)),
+                        )
                     };
                     let rank = alike.into_iter().max_by_key(likeness);
                     members.extend(rank.map(|process| (Bond::Launcher(label.job.clone()), (process, Some(label)))));
@@ -82,6 +87,8 @@ impl RunningJob {
             }
         }
         let jobs = members.into_iter().into_group_map().into_values().map(|ranks| Self::of(&ranks, &family));
+        // An interactive step is a shell with a label.
+        let jobs = jobs.filter(|job| !job.processes().all(is_wrapper));
         jobs.sorted_by_key(|job| job.ranks.iter().map(|rank| (rank.process.start, rank.process.pid)).min()).collect()
     }
 
@@ -120,6 +127,10 @@ impl RunningJob {
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.processes().map(|process| process.variable(name)).all_equal_value().ok()?
     }
+}
+
+fn is_wrapper(process: &Process) -> bool {
+    !process.has_process_group && WRAPPERS.contains(&process.program.as_str())
 }
 
 fn founder(process: &Process, peers: &[&Process]) -> u32 {
@@ -177,9 +188,10 @@ mod tests {
     }
 
     #[test]
-    fn two_jobs_differ_by_where_they_meet_and_a_batch_script_is_none() {
+    fn two_jobs_differ_by_where_they_meet_and_a_batch_script_or_shell_is_none() {
         let table = "10 1 python RANK=0 WORLD_SIZE=2 MASTER_PORT=1\n11 1 python RANK=0 WORLD_SIZE=2 MASTER_PORT=2
-            12 1 python RANK=1 WORLD_SIZE=2 MASTER_PORT=1\n13 1 slurm_script SLURM_PROCID=0 SLURM_NTASKS=4";
+            12 1 python RANK=1 WORLD_SIZE=2 MASTER_PORT=1\n13 1 slurm_script SLURM_PROCID=0 SLURM_NTASKS=4
+            14 1 bash SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4";
         assert_eq!(jobs(table), ["0:10 1:12 []", "0:11 []"]);
     }
 

@@ -111,7 +111,11 @@ impl Process {
     pub(super) fn started_at(&self) -> Option<SystemTime> {
         let uptime = read_text(Path::new("/proc/uptime"))?.split(' ').next()?.parse().ok()?;
         let boot = SystemTime::now().checked_sub(Duration::try_from_secs_f64(uptime).ok()?)?;
-        boot.checked_add(TICK.mul_f64(self.start as f64))
+        boot.checked_add(self.started_after_boot())
+    }
+
+    pub fn started_after_boot(&self) -> Duration {
+        TICK.mul_f64(self.start as f64)
     }
 
     /// Its number inside its container, where that differs.

@@ -70,7 +70,8 @@ fn listener(row: &str) -> Option<(SocketAddr, &str)> {
 pub fn report(address: SocketAddr) -> io::Result<String> {
     let mut session = Session::open(address)?;
     if !session.ask("SET FORMAT json").is_ok_and(|answer| answer.starts_with("OK")) {
-        session = Session::open(address)?;
+        drop(session);
+        return Session::open(address)?.status();
     }
     session.status()
 }

@@ -1,6 +1,9 @@
 //! Gives the processes that RAS and py-spy know only by their pids a host and a rank.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
 
 use busbw_model::{Cluster, HostName, Origin, snapshot::RasReport};
 use itertools::Itertools;
@@ -46,8 +49,11 @@ fn place_watched_ranks(cluster: &mut Cluster) {
 /// What the other inputs tell of the job's processes.
 #[derive(Default)]
 struct Directory {
-    by_pid: HashMap<u32, Vec<Origin>>,
-    by_address: HashMap<IpAddr, Vec<HostName>>,
+    /// By the host too, if it is known.
+    by_process: HashMap<(Option<HostName>, u32), BTreeSet<u32>>,
+    by_pid: HashMap<u32, BTreeSet<u32>>,
+    hosts: HashMap<u32, BTreeSet<HostName>>,
+    by_address: HashMap<IpAddr, BTreeSet<HostName>>,
     /// Each node numbers its own processes, so a pid alone names one only where no other can have it unseen.
     is_whole: bool,
 }
@@ -70,7 +76,7 @@ impl Directory {
             directory.add(&process.origin);
             directory.add(&Origin { pid: process.inner_pid, ..process.origin.clone() });
         }
-        let known_ranks = directory.by_pid.values().flatten().map(|origin| origin.rank).unique().count();
+        let known_ranks = directory.by_pid.values().flatten().unique().count();
         let addresses = job.snapshots.ras.iter().flat_map(|report| &report.processes).filter_map(|it| it.address);
         let is_one_node =
             job.node_count.value() == Some(1) || { addresses }.all_equal_value().is_ok_and(|it| it.is_loopback());
@@ -80,8 +86,10 @@ impl Directory {
     }
 
     fn add(&mut self, origin: &Origin) {
-        if let (Some(pid), Some(_)) = (origin.pid, origin.rank) {
-            self.by_pid.entry(pid).or_default().push(origin.clone());
+        if let (Some(pid), Some(rank)) = (origin.pid, origin.rank) {
+            self.by_process.entry((origin.host.clone(), pid)).or_default().insert(rank);
+            self.by_pid.entry(pid).or_default().insert(rank);
+            self.hosts.entry(rank).or_default().extend(origin.host.clone());
         }
     }
 
@@ -90,21 +98,25 @@ impl Directory {
     }
 
     fn host_at(&self, address: IpAddr) -> Option<HostName> {
-        self.by_address.get(&address)?.iter().all_equal_value().ok().cloned()
+        only(self.by_address.get(&address))
     }
 
     fn complete(&self, origin: &mut Origin) {
-        let alike = origin.pid.and_then(|pid| self.by_pid.get(&pid)).into_iter().flatten();
-        let fits = |known: &&Origin| match (&origin.host, &known.host) {
-            (Some(own), Some(theirs)) => own == theirs,
-            _ => self.is_whole,
+        let Some(pid) = origin.pid else { return };
+        let ranks = match &origin.host {
+            Some(_) => {
+                let of_unknown_host = || self.by_process.get(&(None, pid)).filter(|_| self.is_whole);
+                self.by_process.get(&(origin.host.clone(), pid)).or_else(of_unknown_host)
+            }
+            None => self.by_pid.get(&pid).filter(|_| self.is_whole),
         };
-        let fitting = alike.filter(fits).collect_vec();
-        if let Ok(rank) = fitting.iter().map(|known| known.rank).all_equal_value() {
-            let host = fitting.iter().filter_map(|known| known.host.clone()).all_equal_value().ok();
-            (origin.rank, origin.host) = (origin.rank.or(rank), origin.host.take().or(host));
-        }
+        origin.rank = origin.rank.or(only(ranks));
+        origin.host = origin.host.take().or_else(|| only(self.hosts.get(&origin.rank?)));
     }
+}
+
+fn only<T: Clone>(values: Option<&BTreeSet<T>>) -> Option<T> {
+    values?.iter().exactly_one().ok().cloned()
 }
 
 /// A rank's number in a communicator of all the job's GPUs is its number in the job, if all such communicators agree.

@@ -32,6 +32,7 @@ pub fn read(file: &Arc<str>, record: &ProcessRecord) -> Found {
         host: Some(host.clone()),
         addresses: record.addresses.clone(),
         watched,
+        started: record.started_after_boot_ms.map(|ms| LogTime::SinceBoot(Duration::from_millis(ms))),
         rank_count: record.rank_count,
         has_ras: record.has_ras,
         is_unreachable: record.is_unreachable,

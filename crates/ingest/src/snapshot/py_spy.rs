@@ -46,7 +46,7 @@ impl Reader for Dumps {
         } else if self.thread == Thread::None {
             (self.pid.is_some() && text.starts_with("Python v")).then_some(())
         } else {
-            self.frame(text)
+            self.frame(text, line)
         })
     }
 
@@ -71,22 +71,25 @@ impl Dumps {
         self.thread = if is_main { Thread::Main } else { Thread::Other };
         if is_main {
             let pid = self.pid.take().or(id).or_else(|| number_after(line.command?, "--pid"));
-            let rank = number_after(line.prefix, "[rank");
             let state = state(&heading[2] != "idle", heading[2].ends_with("gil"));
-            let origin = Origin { pid, rank, host: None };
+            // A rank in the prefix is that of whatever ran py-spy.
+            let origin = Origin { pid, rank: None, host: line.host.cloned() };
             self.stacks.push(Stack { origin, state, frames: Vec::new(), source: line.source() });
         }
         Some(())
     }
 
     /// What `--locals` prints lies between the frames, so a line of another shape does not end them.
-    fn frame(&mut self, text: &str) -> Option<()> {
+    fn frame(&mut self, text: &str, line: &Line<'_>) -> Option<()> {
         text.strip_suffix(')').filter(|_| !text.contains(": "))?;
         let shape = pattern!(r"^(.+) \(((?:<frozen )?[^ ()]*(?:\.[a-z]+[.0-9]*|>)|[^()]*\.py)(?::(\d+))?\)$");
         let parts = shape.captures(text)?;
         if let Some(stack) =
             self.stacks.last_mut().filter(|it| self.thread == Thread::Main && it.frames.len() < MOST_FRAMES)
         {
+            if stack.frames.is_empty() {
+                stack.source = line.source();
+            }
             let line = parts.get(3).and_then(|number| number.as_str().parse().ok());
             stack.frames.push(Frame { function: parts[1].into(), file: parts[2].into(), line });
         }

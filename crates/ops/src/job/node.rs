@@ -98,6 +98,7 @@ impl Visit {
     fn watch(&mut self, job: &Arc<RunningJob>, request: &Request) {
         self.record.rank_count = job.size;
         self.record.started_ranks.clone_from(&job.started);
+        self.record.started_after_boot_ms = job.processes().map(|it| it.started_after_boot().as_millis() as u64).min();
         self.record.has_ras = job.ras_address().is_ok();
         self.record.processes = job.ranks.iter().map(described).collect();
         let request = Request { dumps: request.dumps && self.can_ask_for_dumps(job), ..*request };
@@ -201,7 +202,7 @@ impl Visit {
     }
 }
 
-pub(super) fn continued(log: &str) -> String {
+fn continued(log: &str) -> String {
     format!("the log {log} may hold an earlier run too, so it lies unread in {}; give its last part", super::EARLIER)
 }
 

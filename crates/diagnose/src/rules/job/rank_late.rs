@@ -21,7 +21,7 @@ pub static RULE: Rule = Rule {
         host: it loads or prepares data, saves a checkpoint, evaluates alone, or waits for a lock or a file system. A rank \
         that says it has no call pending is surely late. One that only reports nothing may also have been ended before it \
         could, or its lines may be missing from the input.",
-    remedy: "See what the late rank does, with `py-spy dump`. Do long work such as preparing data before the job, or raise \
+    remedy: "See what the late rank does, with `busbw job --stacks`. Do long work such as preparing data before the job, or raise \
         the `timeout` of init_process_group.",
     symptom: false,
     topic: Topic::Failures,
