@@ -18,6 +18,7 @@ mod nul_runs;
 mod part;
 mod paste;
 mod pci_config;
+mod profile;
 mod reader;
 mod recorder;
 mod resolve;

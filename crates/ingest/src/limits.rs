@@ -45,6 +45,14 @@ pub const DUMP_VALUES: usize = 16_000_000;
 pub const DUMP_ENTRIES: usize = 250_000;
 /// Process groups in one dump.
 pub const GROUPS_OF_RANK: usize = 4096;
+/// The length of one event of a profiler's trace, which is otherwise read as a stream.
+pub const TRACE_VALUE_SIZE: Bytes = Bytes::mib(16);
+/// Kernels and their launches in one trace, and records in one file of the inspector. Those before the limit are used.
+pub const TIMED_EVENTS: usize = 4_000_000;
+/// Damaged events in one trace.
+pub const FLAWED_EVENTS: usize = 10_000;
+/// Step times in one log. Later ones are passed over.
+pub const LOGGED_STEPS: usize = 2_000_000;
 /// Ranks of one job.
 pub const RANKS: u32 = 1 << 20;
 

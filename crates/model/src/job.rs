@@ -11,9 +11,11 @@ use crate::{
     machine::{Layer, Peer},
     merge_fields,
     place::{Place, Process, SilentPeer},
+    profile::Profile,
     recording::Recording,
     server::Server,
     snapshot::Snapshots,
+    step_log::StepLog,
     variables,
     wait::{Tally, Wait},
 };
@@ -42,13 +44,17 @@ pub struct Job {
     /// One for each dump of the flight recorder.
     pub recordings: Vec<Recording>,
     pub snapshots: Snapshots,
+    /// One for each trace of the profiler, and for each process that NCCL's inspector timed.
+    pub profiles: Vec<Profile>,
+    pub step_logs: Vec<StepLog>,
     /// A line which shows that processes launched together each ran a job of their own.
     pub ran_apart: Option<Source>,
     pub server: Server,
     /// What its logs, commands and files show that it runs in.
     pub layers: BTreeMap<Layer, Source>,
 }
-merge_fields!(Job: variables, ranks, processes, silent_peers, planned_hosts, lost_hosts, progress, waits, tallies, recordings, snapshots, ran_apart, server, layers;
+merge_fields!(Job: variables, ranks, processes, silent_peers, planned_hosts, lost_hosts, progress, waits, tallies, recordings, snapshots, profiles, step_logs,
+    ran_apart, server, layers;
     quietly rank_count, node_count; keep places);
 
 #[derive(Clone, Debug, PartialEq)]

@@ -126,6 +126,27 @@ impl Collective {
         }
     }
 
+    /// From the name that PyTorch or NCCL gives a call or its kernel: `_allgather_base`, `ncclKernel_AllReduce_RING`.
+    pub fn of_operation(name: &str) -> Option<Self> {
+        let letters = name.replace('_', "").to_ascii_lowercase();
+        // A name that holds another comes before it.
+        let words = [
+            ("allreduce", Self::AllReduce),
+            ("barrier", Self::AllReduce),
+            ("allgather", Self::AllGather),
+            ("reducescatter", Self::ReduceScatter),
+            ("alltoall", Self::Alltoall),
+            ("broadcast", Self::Broadcast),
+            ("reduce", Self::Reduce),
+            ("gather", Self::Gather),
+            ("scatter", Self::Scatter),
+            ("send", Self::Sendrecv),
+            ("recv", Self::Sendrecv),
+            ("coalesced", Self::Sendrecv),
+        ];
+        words.into_iter().find(|(word, _)| letters.contains(word)).map(|(_, collective)| collective)
+    }
+
     /// Bus bandwidth over size per time, as nccl-tests' doc/PERFORMANCE.md defines it.
     pub fn bus_factor(self, ranks: u32) -> f64 {
         let others = f64::from(ranks.saturating_sub(1)) / f64::from(ranks.max(1));

@@ -128,6 +128,18 @@ impl fmt::Display for Micros {
 pub struct Bytes(pub u64);
 
 impl Bytes {
+    /// The size of a tensor, whose type is named as PyTorch's C++ names it.
+    pub fn of_elements(count: u64, element_type: &str) -> Option<Self> {
+        let each = match element_type {
+            "Double" | "Long" | "UInt64" | "ComplexFloat" => 8,
+            "Float" | "Int" | "UInt32" => 4,
+            "Half" | "BFloat16" | "Short" | "UInt16" => 2,
+            "Byte" | "Char" | "Bool" => 1,
+            other => other.starts_with("Float8").then_some(1)?,
+        };
+        count.checked_mul(each).map(Self)
+    }
+
     pub const fn kib(count: u64) -> Self {
         Self(count.saturating_mul(1 << 10))
     }

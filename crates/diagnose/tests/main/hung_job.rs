@@ -230,6 +230,7 @@ impl Job {
                     false if is_running => CallState::Started,
                     false => CallState::Enqueued,
                 },
+                seen_after_ms: 0,
                 continues_batch: false,
             }
         };

@@ -7,6 +7,7 @@ mod nccl_tests;
 mod rdma;
 mod setup;
 mod shell;
+mod step_times;
 mod system;
 
 use crate::reader::Evidence;

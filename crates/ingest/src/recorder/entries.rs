@@ -36,7 +36,7 @@ pub fn read(tree: &Tree, root: Value) -> Result<Recording, Damage> {
         let fields = dump.fields(entry);
         let call = calls.of_entry(&dump, &fields, &mut groups);
         dump.check_bound()?;
-        numbered.push(read_entry(&dump, &fields, call).ok_or(Damage::Malformed)?);
+        numbered.push(read_entry(&dump, &fields, call, calls.list[call as usize].is_on_host).ok_or(Damage::Malformed)?);
         timeout_ms = dump.number(fields[Key::Timeout]);
     }
     dump.check_bound()?;
@@ -56,10 +56,11 @@ pub fn read(tree: &Tree, root: Value) -> Result<Recording, Damage> {
     Ok(recording)
 }
 
-fn read_entry(dump: &Dump<'_>, fields: &Fields, call: u32) -> Option<Numbered> {
+fn read_entry(dump: &Dump<'_>, fields: &Fields, call: u32, is_on_host: bool) -> Option<Numbered> {
     let created_ns = dump.tree.integer(fields[Key::Created])?;
     // Gloo, and NCCL after an abort, end a call that timed out in the same way as one that worked.
-    let lasted_ms = dump.tree.integer(fields[Key::SeenFinished]).map(|end| end.saturating_sub(created_ns) / 1_000_000);
+    let lasted_ns = dump.tree.integer(fields[Key::SeenFinished]).map(|end| end.saturating_sub(created_ns));
+    let lasted_ms = lasted_ns.map(|lasted| lasted / 1_000_000);
     let timeout_ms = dump.tree.integer(fields[Key::Timeout]).filter(|&timeout| timeout > 0);
     let timed_out = lasted_ms.zip(timeout_ms).is_some_and(|(lasted, timeout)| lasted >= timeout);
     let state = match dump.tree.text(fields[Key::State]).map(|state| &**state) {
@@ -71,11 +72,22 @@ fn read_entry(dump: &Dump<'_>, fields: &Fields, call: u32) -> Option<Numbered> {
     };
     let duration_ms = match fields[Key::Duration] {
         Value::Float(duration) if (0.0..1e12).contains(&duration) => duration as f32,
+        // No watchdog stands between such a call's end and its record.
+        _ if is_on_host && state == CallState::Finished => lasted_ns.unwrap_or(0).max(0) as f32 / 1e6,
         _ => 0.0,
     };
+    let seen_after_ms = lasted_ns.filter(|&lasted| lasted > 0).and(lasted_ms).and_then(|ms| ms.max(1).try_into().ok());
     let sequence = dump.number(fields[Key::Sequence])?.try_into().ok()?;
     Some(Numbered {
-        entry: Entry { created_ns, sequence, call, duration_ms, state, continues_batch: false },
+        entry: Entry {
+            created_ns,
+            sequence,
+            call,
+            duration_ms,
+            seen_after_ms: seen_after_ms.unwrap_or(0),
+            state,
+            continues_batch: false,
+        },
         record: dump.number(fields[Key::RecordId]).unwrap_or(0),
         peer_sequence: dump.number(fields[Key::PeerSequence]).unwrap_or(0),
     })

@@ -8,6 +8,7 @@ mod networks;
 mod order;
 mod origins;
 mod places;
+mod profiles;
 mod ranks;
 mod recordings;
 mod snapshots;
@@ -36,6 +37,7 @@ pub struct Fragment {
 /// `anonymous` has the captures that all give their host one made-up name.
 pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluster {
     let mut fragments = order::by_file(fragments);
+    profiles::resolve(&mut fragments);
     names::number_anonymous_hosts(&mut fragments, anonymous);
     let names = Names::of(&fragments);
     fragments.iter_mut().for_each(|fragment| names.respell(&mut fragment.evidence));

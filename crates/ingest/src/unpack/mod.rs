@@ -19,7 +19,7 @@ use lzma_rust2::XzReader;
 use crate::{
     Folder, Ingest, capture, limits,
     nul_runs::WithoutNulRuns,
-    paste, printable,
+    paste, printable, profile,
     reader::Found,
     resolve::Digest,
     unused::{self, Given, Named, Signs},
@@ -112,6 +112,9 @@ fn read_text(ingest: &mut Ingest, name: &str, given: Given, bytes: &mut dyn Read
     if is_binary(&head) {
         let message = "is binary, not text; give the tool's text output, a capture, or an archive of them";
         return Err(Unused::new(unused::binary(given, named, &head), message));
+    }
+    if let Some(profiler) = profile::writer_of(&head) {
+        return profile::read(ingest, name, profiler, &mut head.as_slice().chain(text));
     }
     // Stored files may follow each other, with a prompt or a fence between.
     let (mut between, mut has_stored) = (Vec::new(), false);

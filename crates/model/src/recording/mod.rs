@@ -5,7 +5,7 @@ mod groups;
 use std::sync::Arc;
 
 pub use self::groups::{Group, GroupId, Groups};
-use crate::{LogTime, RankList, Source};
+use crate::{Bytes, LogTime, RankList, Source};
 
 /// The name of the group of all ranks.
 const WORLD: &str = "0";
@@ -83,8 +83,10 @@ pub struct Entry {
     pub sequence: u32,
     /// A position in [`Recording::calls`].
     pub call: u32,
-    /// The kernel's time, waiting included. It is 0 unless `TORCH_NCCL_ENABLE_TIMING` was set.
+    /// The kernel's time, waiting included. It is 0 unless `TORCH_NCCL_ENABLE_TIMING` was set or the host did the work.
     pub duration_ms: f32,
+    /// How long after the call the watchdog saw it finished, or 0. It looks only every 100 ms.
+    pub seen_after_ms: u16,
     pub state: CallState,
     /// It was made in one batch with the entry before it, and they end together.
     pub continues_batch: bool,
@@ -151,6 +153,11 @@ impl RecordedCall {
             | "reduce_scatter_tensor_coalesced" => Some(self.input_elements),
             _ => None,
         }
+    }
+
+    /// As nccl-tests counts it: the whole result of an all-gather.
+    pub fn size(&self) -> Option<Bytes> {
+        Bytes::of_elements(self.input_elements.max(self.output_elements), self.element_type.as_deref()?)
     }
 
     /// Without what only tells PyTorch's variants apart: `all_gather` for `_all_gather_base`.

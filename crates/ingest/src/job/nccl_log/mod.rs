@@ -31,6 +31,7 @@ use self::{
     unfinished::Unfinished,
 };
 use crate::{
+    job::step_times::StepTimes,
     limits,
     paste::stamp,
     reader::{Evidence, Found, Line},
@@ -42,6 +43,7 @@ pub struct NcclLogs {
     file: Arc<str>,
     hosts: LogHosts,
     reports: Reports,
+    step_times: StepTimes,
     job: Job,
     has_log_lines: bool,
     /// Whether nothing but NCCL has printed since its last line.
@@ -56,6 +58,7 @@ impl NcclLogs {
             file,
             hosts: LogHosts::default(),
             reports: Reports::default(),
+            step_times: StepTimes::default(),
             job: Job::default(),
             has_log_lines: false,
             nccl_spoke_last: false,
@@ -139,7 +142,7 @@ impl NcclLogs {
 
     /// Reads a line that is of no known format, for the general signs of failure and progress.
     pub fn read_unclaimed(&mut self, line: &Line<'_>) -> bool {
-        self.reports.read(line, &mut self.job.progress)
+        self.step_times.read(line) | self.reports.read(line, &mut self.job.progress)
     }
 
     pub fn has_host(&self, name: &str) -> bool {
@@ -158,6 +161,10 @@ impl NcclLogs {
         }
         self.count_nodes(&hosts);
         super::setup::add_from_messages(&self.reports.events, &mut self.job);
+        self.job.step_logs = std::mem::take(&mut self.step_times).finish();
+        if let Some(log) = self.job.step_logs.first().filter(|_| !self.job.progress.has(Progress::Step)) {
+            self.job.progress.record(Progress::Step, &log.source);
+        }
         let has_steps = self.job.progress.has(Progress::Step);
         self.reports.close(&mut self.job);
         if self.has_log_lines || has_steps {
