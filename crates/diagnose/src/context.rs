@@ -20,6 +20,7 @@ use crate::{
     fleet::Comparison,
     layers::Layers,
     outcome::Outcome,
+    pace::Pace,
 };
 
 pub struct Context<'a> {
@@ -34,6 +35,8 @@ pub struct Context<'a> {
     hosts: Vec<HostId>,
     pub span: Span,
     pub course: Course<'a>,
+    /// Where the time of the job's steps goes, if any input times them.
+    pub pace: Option<Pace>,
     /// The make of all the cluster's GPUs, if they have one.
     vendor: Option<GpuVendor>,
     /// By the address of the measurement that each is for.
@@ -57,13 +60,15 @@ impl<'a> Context<'a> {
 
     fn of(cluster: &'a Cluster, hosts: Vec<HostId>, runs: Vec<&'a Measurement>) -> Self {
         let ranks = runs.iter().flat_map(|&run| &run.ranks);
+        let course = Course::of(cluster);
         Self {
             cluster,
             expected: None,
             history: None,
             fleet: None,
             span: Span::of(cluster),
-            course: Course::of(cluster),
+            pace: Pace::of(cluster, course.has_failed()),
+            course,
             vendor: vendor_of(cluster.hosts.iter()),
             predictors: RefCell::default(),
             ranks_by_host: ranks.into_group_map_by(|rank| rank.host.clone()),

@@ -4,7 +4,8 @@
 //!
 //! 1. [`finding`] and [`verdict`]: what an answer is made of.
 //! 2. [`counters`], [`trend`] and [`fleet`]: comparisons over time and between nodes.
-//! 3. [`live`], [`hang`], [`course`], [`layers`], [`outcome`], [`context`], [`rule`], [`checks`] and [`rules`]: the checks.
+//! 3. [`live`], [`hang`], [`course`], [`pace`], [`layers`], [`outcome`], [`context`], [`rule`],
+//!    [`checks`] and [`rules`]: the checks.
 //! 4. [`doctor`]: runs them, and prices and ranks what they find.
 //! 5. [`acceptance`], [`history`] and [`watch`]: the other questions.
 
@@ -24,8 +25,10 @@ mod host_faults;
 pub mod layers;
 pub mod live;
 mod outcome;
+pub mod pace;
 pub mod rule;
 pub mod rules;
+mod statistics;
 mod tolerance;
 pub mod trend;
 pub mod verdict;

@@ -18,3 +18,8 @@ pub fn listing(items: impl IntoIterator<Item = impl ToString>) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// `12%`, with a decimal below one per cent.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share < 0.0095), 100.0 * share)
+}

@@ -16,6 +16,7 @@ pub mod launch;
 pub mod machine_file;
 pub mod markdown;
 pub mod nccl_xml;
+mod pace;
 mod pair_matrix;
 pub mod terminal;
 pub mod tuning;

@@ -5,12 +5,13 @@ use std::fmt::Write;
 use busbw_diagnose::{
     doctor::Headline,
     finding::{Finding, Probe},
+    pace::Pace,
     rule::Rule,
     rules,
 };
 use itertools::Itertools;
 
-use crate::{DoctorReport, answer, terminal::printable, words};
+use crate::{DoctorReport, answer, pace, terminal::printable, words};
 
 const MOST_EVIDENCE: usize = 6;
 
@@ -23,6 +24,7 @@ pub fn doctor(DoctorReport { cluster, diagnosis, notice }: DoctorReport<'_>, ver
     blocks.extend(answer::next_step(diagnosis).map(|step| format!("**Do:** {}", text(&step.words()))));
     let (alarms, notes): (Vec<_>, Vec<_>) = diagnosis.findings.iter().partition(|finding| finding.is_alarm());
     blocks.extend(alarms.into_iter().flat_map(finding));
+    blocks.extend(diagnosis.pace.iter().flat_map(steps));
     let figures = answer::figures(diagnosis, verbose);
     let facts = answer::measured_copies(cluster).into_iter().chain(answer::peer_access(&diagnosis.peer_access));
     let facts = figures.iter().flat_map(numbers).chain(facts.map(|fact| text(&fact))).collect_vec();
@@ -60,6 +62,16 @@ pub fn rules() -> String {
 
 pub fn rule(rule: &Rule) -> String {
     format!("### {}\n\n**Finding:** {}.\n\n{}\n\n**Fix:** {}\n", rule.id, rule.summary, rule.explanation, rule.remedy)
+}
+
+fn steps(timed: &Pace) -> Vec<String> {
+    let mut rows = pace::table(timed);
+    if let Some(columns) = rows.first().map(Vec::len) {
+        rows.insert(1, vec!["--:".to_owned(); columns]);
+    }
+    let table = rows.iter().map(|row| format!("| {} |", row.join(" | "))).join("\n");
+    let sentences = pace::transfers(timed).into_iter().map(|sentence| text(&sentence));
+    ["### Steps".to_owned(), text(&pace::introduction(timed)), table].into_iter().chain(sentences).collect()
 }
 
 fn numbers(headline: &Headline) -> Vec<String> {

@@ -28,7 +28,10 @@ pub(super) fn of(context: &Context<'_>) -> Coverage {
     let mut coverage = Coverage::of_inputs(question(context), cluster);
     match coverage.question {
         Question::Run => of_runs(context, &mut coverage),
-        Question::Job => of_job(context, &mut coverage),
+        Question::Job => {
+            of_job(context, &mut coverage);
+            super::slow_job::cover(context, &mut coverage);
+        }
         Question::Fabric => of_fabric(cluster, &mut coverage),
         Question::Machine | Question::Fleet | Question::Trend => of_machines(context, &mut coverage),
     }
@@ -56,7 +59,8 @@ fn question(context: &Context<'_>) -> Question {
         cluster.hosts.iter().any(|host| !host.link_tests.is_empty())
             || runs::runs(context).iter().all(|run| run.shares_a_gpu() || speed(run) == Speed::TooSmall)
     };
-    if shows_job(cluster) || !cluster.job.recordings.is_empty() || context.course.live.is_some() {
+    let has_records = !cluster.job.recordings.is_empty() || !cluster.job.profiles.is_empty();
+    if shows_job(cluster) || has_records || context.course.live.is_some() {
         Question::Job
     } else if !cluster.measurements.is_empty() {
         if is_own_test && tests_machine() { Question::Machine } else { Question::Run }
@@ -237,6 +241,8 @@ fn of_job(context: &Context<'_>, coverage: &mut Coverage) {
     }
     match context.course.finished_collectives {
         Some(_) => coverage.shown.push(FINISHED.into()),
+        None if context.pace.is_some() => {}
+        None if !context.cluster.job.profiles.is_empty() => coverage.gaps.push(crate::pace::needs::more_steps()),
         None => {
             coverage.gaps.push(of_server(context).unwrap_or(Need::new("that any collective finished", Probe::FULL_LOG)))
         }

@@ -8,6 +8,7 @@ mod peer_access;
 mod price;
 mod ranking;
 mod running;
+mod slow_job;
 
 use busbw_model::{Cluster, Machine};
 
@@ -20,6 +21,7 @@ use crate::{
     context::Context,
     finding::{Finding, Need, Probe, Severity, Topic},
     hang::Chain,
+    pace::Pace,
     rules,
     verdict::{Coverage, Verdict, verdict},
 };
@@ -41,6 +43,7 @@ pub struct Diagnosis {
     pub peer_access: Vec<PeerAccess>,
     /// Who waited for whom, in a job that stopped.
     pub waits: Option<Chain>,
+    pub pace: Option<Pace>,
 }
 
 /// What the user asks for beyond the defaults. Rules are named by their ids.
@@ -61,6 +64,7 @@ pub fn diagnose(cluster: &Cluster, policy: &Policy) -> Diagnosis {
     let lacks_required = !lacking.is_empty();
     coverage.gaps.extend(lacking);
     let headline = Headline::of(cluster, &checks.findings);
+    slow_job::tie_to_hardware(cluster, &mut checks.findings);
     checks.findings = fold_and_price(cluster, &checks.findings);
     drain::add_commands(&context, &mut checks.findings);
     let guilty = checks.findings.iter().filter(|it| it.breaks).flat_map(Finding::accused_ranks);
@@ -69,7 +73,7 @@ pub fn diagnose(cluster: &Cluster, policy: &Policy) -> Diagnosis {
     if waits.as_ref().is_some_and(|it| !it.guilty.is_empty()) {
         peer_access.retain(|access| access.state != PeerState::Untested);
     }
-    Diagnosis { headline, peer_access, waits, lacks_required, ..Diagnosis::of(coverage, checks) }
+    Diagnosis { headline, peer_access, waits, pace: context.pace, lacks_required, ..Diagnosis::of(coverage, checks) }
 }
 
 /// One priced finding for those that are the same on several hosts, the likeliest root cause first.
@@ -116,6 +120,7 @@ impl Diagnosis {
             headline: None,
             peer_access: Vec::new(),
             waits: None,
+            pace: None,
         }
     }
 

@@ -9,6 +9,7 @@ use busbw_model::Bytes;
 use itertools::Itertools;
 
 use super::trial::{Ending, Fleet, GpuSet, Placement, Trial};
+use crate::statistics::{MAD_TO_DEVIATION, mean};
 
 /// Results within this distance in the logarithm, about 10%, belong to one cluster.
 const CLUSTER_WIDTH: f64 = 0.1;
@@ -18,8 +19,6 @@ const SIZES_JUDGED: usize = 3;
 const USUAL_NOISE: (f64, f64) = (0.03, 4.0);
 /// Healthy nodes differ this much, however well their results agree.
 const LEAST_NOISE: f64 = 0.015;
-/// The deviation of a normal distribution over its median absolute deviation.
-const MAD_TO_DEVIATION: f64 = 1.4826;
 /// A setting has a level of its own if it shows on this many separate sets of nodes.
 const FEWEST_WITNESSES: usize = 3;
 
@@ -207,11 +206,6 @@ fn cluster_near(sorted: &[f64], start: f64) -> f64 {
 
 fn quantile(sorted: &[f64], share: f64) -> f64 {
     sorted[(sorted.len() as f64 * share) as usize]
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value));
-    (count > 0).then(|| sum / f64::from(count))
 }
 
 fn noise(levels: &[f64]) -> f64 {

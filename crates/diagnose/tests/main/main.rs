@@ -1,4 +1,4 @@
-//! The search for a fleet's faults, on logs and on a simulated fat tree.
+//! The search for a fleet's faults, on logs and on a simulated fat tree, and for a slow job's on simulated training.
 
 mod fat_tree;
 mod fleet_verdict;
@@ -7,3 +7,5 @@ mod hangs;
 mod hung_job;
 mod logs;
 mod running_job;
+mod slow_jobs;
+mod training;

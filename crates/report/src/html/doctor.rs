@@ -33,6 +33,7 @@ pub(super) fn with_sections(kind: &str, report: DoctorReport<'_>, verbose: bool,
         @for group in words::host_groups(cluster).iter().take(MOST_FINDINGS) { p.faint { (printable(group)) } }
         (findings(&diagnosis.findings))
         @if let Some(chain) = &diagnosis.waits { (waits::section(cluster, chain)) }
+        @if let Some(pace) = &diagnosis.pace { (super::strips::section(pace)) }
         @if let Some(headline) = &figures { (numbers(headline)) }
         @for fact in answer::measured_copies(cluster).into_iter().chain(answer::peer_access(&diagnosis.peer_access)) { p { (prose(&fact)) } }
         (more)

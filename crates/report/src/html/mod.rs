@@ -9,6 +9,7 @@ mod heat_map;
 mod history;
 mod layout;
 mod predict;
+mod strips;
 mod waits;
 
 pub use bench::bench;

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::{
     document, each,
     finding::{self, Finding, Problem, Verdict},
+    pace::Steps,
     predict::Assumption,
 };
 use crate::{DoctorReport, answer, words};
@@ -47,6 +48,9 @@ pub(crate) struct Doctor<'a> {
     latency: ThreeTimes,
     sweep: Vec<ThreeBandwidths<'a>>,
     assumptions: Vec<Assumption<'a>>,
+    /// Present where traces or dumps time a job's steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<Steps<'a>>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -122,6 +126,7 @@ pub(crate) fn doctor_fields(DoctorReport { cluster, diagnosis, notice }: DoctorR
             .flat_map(|headline| headline.sweep.iter().map(|figures| three_bandwidths(headline, figures)))
             .collect(),
         assumptions: each(headline.map_or(&[], Headline::assumptions)),
+        steps: diagnosis.pace.as_ref().map(Steps::from),
     }
 }
 

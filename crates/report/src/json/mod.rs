@@ -25,6 +25,7 @@ mod cluster;
 pub(crate) mod doctor;
 pub(crate) mod finding;
 pub mod history;
+mod pace;
 mod plan_gpus;
 mod plan_model;
 mod plan_what_if;

@@ -4,12 +4,13 @@ use anstyle::Style;
 use busbw_diagnose::{
     doctor::{Diagnosis, Headline},
     finding::{Finding, Severity},
+    pace::Pace,
     verdict::Verdict,
 };
 use busbw_model::{Cluster, Source};
 
 use super::{Page, WIDTH, style::*};
-use crate::{DoctorReport, answer, words};
+use crate::{DoctorReport, answer, pace, words};
 
 const MOST_EVIDENCE: usize = 3;
 const MOST_REMARKS: usize = 5;
@@ -34,6 +35,7 @@ pub fn doctor(DoctorReport { cluster, diagnosis, notice }: DoctorReport<'_>, ver
         page.gap();
     };
     show(&mut page, &alarms);
+    diagnosis.pace.iter().for_each(|pace| steps(&mut page, pace));
     let figures = answer::figures(diagnosis, verbose);
     figures.iter().for_each(|headline| numbers(&mut page, headline));
     answer::measured_copies(cluster).iter().for_each(|copies| page.paragraph(copies));
@@ -41,6 +43,16 @@ pub fn doctor(DoctorReport { cluster, diagnosis, notice }: DoctorReport<'_>, ver
     show(&mut page, &notes);
     coverage(&mut page, cluster, diagnosis, figures.as_ref(), verbose);
     page.finish()
+}
+
+fn steps(page: &mut Page, timed: &Pace) {
+    page.paragraph(&pace::introduction(timed));
+    for (number, row) in pace::table(timed).iter().enumerate() {
+        let cells: String = row[1..].iter().map(|cell| format!("{cell:>15}")).collect();
+        page.line(&[(if number == 0 { FAINT } else { PLAIN }, &format!("  {:<18}{cells}", row[0]))]);
+    }
+    pace::transfers(timed).iter().for_each(|sentence| page.paragraph(sentence));
+    page.gap();
 }
 
 fn numbers(page: &mut Page, headline: &Headline) {

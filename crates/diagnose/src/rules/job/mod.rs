@@ -14,6 +14,7 @@ mod rank_late;
 mod recorded;
 mod rendezvous_failed;
 pub(super) mod shared_memory;
+mod slow;
 mod watched;
 
 pub(super) use culprits::{at_time, who};
@@ -31,6 +32,11 @@ pub static RULES: &[&Rule] = &[
     &rank_late::RULE,
     &rendezvous_failed::RULE,
     &collective_stalled::RULE,
+    &slow::stragglers::ON_HOST,
+    &slow::stragglers::ON_GPU,
+    &slow::rotating_pauses::RULE,
+    &slow::slow_collectives::RULE,
+    &slow::steps_slowed::RULE,
 ];
 
 /// These rules ask why a job failed, so one that did not is none of their business.
