@@ -62,8 +62,9 @@ class Job:
         port = str(free_port())
         starter = ["torchrun", f"--nproc-per-node={RANKS}", "--master-addr=127.0.0.1", f"--master-port={port}"]
         if self.slurm_name:
-            # With --wait, srun ends the other ranks some seconds after the first has gone.
-            flags = [f"--ntasks={RANKS}", "--label", f"--wait={timeout}", f"--job-name={self.slurm_name}"]
+            # Only a rank that sleeps needs srun to end it, which --wait does after the first rank has gone.
+            wait = timeout if fault == "sleep" else PATIENCE
+            flags = [f"--ntasks={RANKS}", "--label", f"--wait={wait}", f"--job-name={self.slurm_name}"]
             starter = ["srun", *flags, sys.executable]
         script = [str(TRAIN), f"--fault={fault}", f"--rank={CULPRIT}", f"--timeout={timeout}"]
         script += [f"--backend={options.backend}", f"--marks={self.folder}"]

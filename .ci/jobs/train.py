@@ -94,7 +94,8 @@ def dump() -> None:
     if dist.get_backend() == "gloo" and (prefix := os.environ.get("TORCH_FR_DUMP_TEMP_FILE")):
         whole = Path(f"{prefix}{dist.get_rank()}")
         part = whole.with_name(f".part-{os.getpid()}-{threading.get_native_id()}")
-        part.write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+        # With stacks, a dump can take longer than a launcher waits on a busy machine.
+        part.write_bytes(torch._C._distributed_c10d._dump_fr_trace(includeStackTraces=False))
         part.rename(whole)
 
 
