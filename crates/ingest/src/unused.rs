@@ -138,8 +138,7 @@ impl Signs {
 
     pub fn line(&mut self, text: &str) {
         // Whatever marks a log's line stands near its start, and a document may be one very long line.
-        let end = (0..=text.len().min(400)).rfind(|&end| text.is_char_boundary(end));
-        let text = &text[..end.unwrap_or(0)];
+        let text = busbw_model::first_bytes(text, 400);
         let is_sampled = self.lines < Self::SAMPLE;
         if is_sampled {
             let of_system = pattern!(

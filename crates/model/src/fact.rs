@@ -39,9 +39,7 @@ impl Source {
     /// Secrets are masked here, and control characters become spaces, so no quoted input can steer a terminal.
     pub fn new(file: impl Into<Arc<str>>, line: Option<u32>, text: &str) -> Self {
         // Masking looks past the end of the quote, where the `@` that gives a password away may be.
-        let text = text.trim();
-        let end = (0..=text.len().min(10 * Self::LONGEST_QUOTE)).rfind(|&end| text.is_char_boundary(end));
-        let text = secrets::mask(&text[..end.unwrap_or(0)]);
+        let text = secrets::mask(first_bytes(text.trim(), 10 * Self::LONGEST_QUOTE));
         let quoted = text.chars().take(Self::LONGEST_QUOTE);
         let text: String = quoted.map(|c| if c.is_control() { ' ' } else { c }).collect();
         Self { file: file.into(), line, text: text.into(), time: None }
@@ -120,4 +118,9 @@ impl<T: Copy> Fact<T> {
     pub fn value(&self) -> Option<T> {
         self.get().copied()
     }
+}
+
+/// At most so many bytes from a text's start, in whole characters.
+pub fn first_bytes(text: &str, most: usize) -> &str {
+    (0..=most.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }

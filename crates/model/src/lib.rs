@@ -41,7 +41,7 @@ pub use counter::{Counter, Counters};
 pub use event::{
     ConnectError, FrameworkEvent, JobEvent, Obstacle, ProcessFailure, Progress, Role, ServingEvent, Stage, Wording,
 };
-pub use fact::{Fact, Gap, Source};
+pub use fact::{Fact, Gap, Source, first_bytes};
 pub use ids::{BusId, CpuSet, HostName, NumaNode, ParseError, PciId, Version};
 pub use machine::Machine;
 pub use measurement::{Collective, Measurement};

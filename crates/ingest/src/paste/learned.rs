@@ -3,8 +3,7 @@
 //! Tools' own lines often start alike too, so a shared start alone proves nothing. It is a prefix only if
 //! the readers understand more of the lines without it.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{
@@ -32,14 +31,14 @@ pub struct Learned {
     templates: Vec<(usize, Template)>,
     lines_without: u32,
     /// The shapes of lines that were judged and showed no prefix.
-    judged: HashSet<Vec<u8>>,
+    judged: HashSet<u64>,
     /// Templates that failed, each with the count of lines from which it may be tried again.
     failed: HashMap<Template, usize>,
     lines: usize,
     spent: usize,
 }
 
-/// A line among its neighbours, each without the prefixes that need no learning.
+/// A line among its neighbours, each without the prefixes that are known by now.
 pub struct Window<'a> {
     pub behind: Vec<&'a str>,
     /// What was removed from the line.
@@ -68,7 +67,7 @@ pub enum Occasion {
 
 impl Learned {
     pub fn new() -> Self {
-        let (judged, failed) = (HashSet::new(), HashMap::new());
+        let (judged, failed) = (HashSet::default(), HashMap::default());
         Self { templates: Vec::new(), lines_without: 0, judged, failed, lines: 0, spent: 0 }
     }
 
@@ -80,14 +79,14 @@ impl Learned {
 
     /// Whether lines of this shape are still to be judged.
     pub fn is_new(&self, line: &str) -> bool {
-        self.spent < FIRST_CREDIT + self.lines && !self.judged.contains(&template::shape(line).collect_vec())
+        self.spent < FIRST_CREDIT + self.lines && !self.judged.contains(&template::shape(line))
     }
 
     pub fn mark_judged(&mut self, line: &str) {
         if self.judged.len() == MOST_SHAPES {
             self.judged.clear();
         }
-        self.judged.insert(template::shape(line).collect());
+        self.judged.insert(template::shape(line));
     }
 
     /// Counts a line that was read.

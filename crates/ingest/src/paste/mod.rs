@@ -49,7 +49,7 @@ struct Waiting {
     text: String,
     /// The length of the prefixes that need no learning.
     known: usize,
-    /// The host that a record around the line names.
+    /// The host that those prefixes name, or else a record around the line.
     host: Option<String>,
     log: Log,
 }
@@ -125,7 +125,7 @@ impl Paste {
         }
         // The cells of a table are padded, which most prefixes are not.
         let is_padded = before.contains('#') || before.contains("  ");
-        if is_padded && job::may_be_piece_of_table(self.record(number, before, None).text) {
+        if is_padded && job::may_be_piece_of_table(self.record(number, before).text) {
             return Some(Log::ReadAfter(before.len()));
         }
         before.clone_into(&mut self.plain_prefix);
@@ -155,10 +155,10 @@ impl Paste {
     fn read(&mut self, line: &Waiting, is_new: bool) {
         let text = if let Log::ReadAfter(end) = line.log { &line.text[..end] } else { &line.text };
         while is_new && self.learn(Occasion::BeforeReading, line) {}
-        let mut record = self.record(line.number, text, line.host.as_deref());
+        let mut record = self.record_of(line);
         let mut usage = self.transcript.offer(&record);
         while is_new && usage == Use::None && line.log == Log::None && self.learn(Occasion::NotUnderstood, line) {
-            record = self.record(line.number, text, line.host.as_deref());
+            record = self.record_of(line);
             usage = self.transcript.offer(&record);
         }
         if is_new {
@@ -178,20 +178,28 @@ impl Paste {
     }
 
     /// Parts a line into its prefixes and its own text.
-    fn record<'a>(&self, number: u32, line: &'a str, host: Option<&'a str>) -> Record<'a> {
-        let Stripped { text, host: in_prefix } = prefix::strip(line);
-        let record = self.without_learned(Record { number, text, host: in_prefix.or(host), ..Record::default() });
-        Record { prefix: &line[..line.len() - record.text.len()], ..record }
+    fn record<'a>(&self, number: u32, line: &'a str) -> Record<'a> {
+        let Stripped { text, host } = prefix::strip(line);
+        self.without_learned(line, Record { number, text, host, ..Record::default() })
     }
 
-    fn without_learned<'a>(&self, mut record: Record<'a>) -> Record<'a> {
+    fn record_of<'a>(&self, line: &'a Waiting) -> Record<'a> {
+        let (number, host) = (line.number, line.host.as_deref());
+        if let Log::ReadAfter(end) = line.log {
+            let piece = self.record(number, &line.text[..end]);
+            return Record { host: piece.host.or(host), ..piece };
+        }
+        self.without_learned(&line.text, Record { number, text: &line.text[line.known..], host, ..Record::default() })
+    }
+
+    fn without_learned<'a>(&self, line: &'a str, mut record: Record<'a>) -> Record<'a> {
         while let Some((prefix, rest)) = self.learned.split(record.learned_prefixes, record.text) {
             let inner = prefix::strip(rest);
             record.label = record.label.or_else(|| learned::host(prefix, |word| self.transcript.has_host(word)));
             (record.text, record.host) = (inner.text, inner.host.or(record.host));
             record.learned_prefixes += 1;
         }
-        record
+        Record { prefix: &line[..line.len() - record.text.len()], ..record }
     }
 
     /// A waiting line without the prefixes that are known by now.
@@ -204,7 +212,7 @@ impl Paste {
     }
 
     fn learn(&mut self, occasion: Occasion, line: &Waiting) -> bool {
-        let Record { prefix, text, learned_prefixes, .. } = self.record(line.number, &line.text, None);
+        let Record { prefix, text, learned_prefixes, .. } = self.record(line.number, &line.text);
         let window = Window {
             behind: self.recent.iter().map(|line| self.body(line)).collect(),
             known: prefix,
@@ -237,8 +245,9 @@ impl Paste {
 impl Waiting {
     fn new(number: u32, text: &str, host: Option<&str>, log: Log) -> Self {
         let text = if log == Log::None { scrub::markup(text).into_owned() } else { text.to_owned() };
-        let known = text.len() - prefix::strip(&text).text.len();
-        Self { number, text, known, host: host.map(str::to_owned), log }
+        let Stripped { text: rest, host: in_prefix } = prefix::strip(&text);
+        let (known, host) = (text.len() - rest.len(), in_prefix.or(host).map(str::to_owned));
+        Self { number, text, known, host, log }
     }
 }
 

@@ -1,5 +1,9 @@
 //! The form of a prefix, with the numbers and the padding that change from line to line left open.
 
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
 use super::stamp;
 use crate::text::pattern;
 
@@ -43,9 +47,14 @@ impl Template {
     }
 }
 
-/// What lines have in common if they differ only in numbers and padding.
-pub fn shape(line: &str) -> impl Iterator<Item = u8> {
-    symbols(line).take_while(|&(_, end)| end <= REACH).map(|(symbol, _)| symbol)
+/// A hash of what lines have in common if they differ only in numbers and padding.
+pub fn shape(line: &str) -> u64 {
+    let (mut shape, mut length) = ([0; REACH], 0);
+    for (symbol, _) in symbols(line).take_while(|&(_, end)| end <= REACH) {
+        shape[length] = symbol;
+        length += 1;
+    }
+    FixedState::default().hash_one(&shape[..length])
 }
 
 /// Each start of the line that could be a prefix, the shortest first.
@@ -91,9 +100,12 @@ fn symbols(line: &str) -> impl Iterator<Item = (u8, usize)> {
         let run = |passes: fn(&u8) -> bool| bytes[at..].iter().take(REACH).take_while(|byte| passes(byte)).count();
         let (symbol, length) = match first {
             b' ' => (b' ', run(|&byte| byte == b' ')),
-            _ if run(u8::is_ascii_hexdigit) >= SHORTEST_ID => (NUMBER, run(u8::is_ascii_hexdigit)),
-            b'0'..=b'9' => (NUMBER, run(u8::is_ascii_digit)),
-            _ => (first, 1),
+            _ if !first.is_ascii_hexdigit() => (first, 1),
+            _ => match run(u8::is_ascii_hexdigit) {
+                id @ SHORTEST_ID.. => (NUMBER, id),
+                _ if first.is_ascii_digit() => (NUMBER, run(u8::is_ascii_digit)),
+                _ => (first, 1),
+            },
         };
         at += length;
         Some((symbol, at))

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use busbw_model::HostName;
+use busbw_model::{HostName, first_bytes};
 
 use super::{prefix, prompt, scrub};
 use crate::{
@@ -156,8 +156,7 @@ impl Transcript {
         self.stretch.command_goes_on = part.ends_with('\\');
         let command = self.stretch.command.get_or_insert_default();
         command.extend([if command.is_empty() { "" } else { " " }, part.trim_end_matches('\\').trim()]);
-        let kept = (0..=COMMAND_LENGTH.min(command.len())).rfind(|&end| command.is_char_boundary(end));
-        command.truncate(kept.unwrap_or(0));
+        command.truncate(first_bytes(command, COMMAND_LENGTH).len());
         if !self.stretch.command_goes_on {
             let (file, number, host) = (&self.file, self.stretch.command_line, self.stretch.host.as_ref());
             self.shell.command(&Line { file, number, text: command, prefix: "", host, command: None });

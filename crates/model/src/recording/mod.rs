@@ -173,8 +173,8 @@ impl RecordedCall {
 impl CodeLine {
     /// Whether a file is part of Python or of an installed package, and so not the user's own code.
     pub fn is_installed(file: &str) -> bool {
-        file.starts_with('<')
-            || ["site-packages/", "dist-packages/", "/lib/python", "/torch/"].iter().any(|part| file.contains(part))
+        let parts = ["site-packages", "dist-packages", "/lib/python", "/lib64/python", "\\lib\\python", "/torch/"];
+        file.starts_with('<') || file.ends_with(".pyx") || parts.iter().any(|part| file.contains(part))
     }
 }
 

@@ -137,6 +137,14 @@ mod tests {
     }
 
     #[test]
+    fn a_line_that_a_paste_broke_before_its_figures_is_read() {
+        let paste = timeouts([1, 2, 3], 90, 64) + &timeouts([0], 90, 1);
+        let broken =
+            paste.replace("timeout: ", "timeout:\n").replace(")\n", ") ran for 9 milliseconds before timing out.\n");
+        assert_eq!(alarm(&RULE, &broken).accused_ranks(), [0]);
+    }
+
+    #[test]
     fn calls_of_other_groups_or_numbers_and_sizes_that_may_differ_are_no_mismatch() {
         let group = |rank, name| {
             format!(

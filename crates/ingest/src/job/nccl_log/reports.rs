@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use busbw_model::{
     ConnectError, FrameworkEvent, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role,
-    Sighting, Source, Wording, job::Job, place::SilentPeer,
+    Sighting, Source, Wording, first_bytes, job::Job, place::SilentPeer,
 };
 
 use super::{
@@ -201,8 +201,7 @@ fn at(line: &Line<'_>) -> Sighting {
 }
 
 fn sighting(line: &Line<'_>, origin: Origin) -> Sighting {
-    let reach = (0..=STAMP_REACH.min(line.text.len())).rfind(|&end| line.text.is_char_boundary(end)).unwrap_or(0);
-    let time = stamp::time(line.prefix).or_else(|| stamp::time(&line.text[..reach]));
+    let time = stamp::time(line.prefix).or_else(|| stamp::time(first_bytes(line.text, STAMP_REACH)));
     let time = time.or_else(|| stamp::time(after(line.text, " CANCELLED AT ")?));
     let sequence = after(line.text, "SeqNum=").and_then(leading_number);
     Sighting { origin, moment: Moment { line: Some(line.number), time }, sequence }

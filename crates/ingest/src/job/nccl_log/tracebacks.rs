@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use busbw_model::{Origin, Source};
+use busbw_model::{Origin, Source, recording::CodeLine};
 
 use crate::{reader::Line, text::pattern};
 
@@ -97,7 +97,7 @@ impl Tracebacks {
         let text = line.text.trim_start();
         let indent = line.text.len() - text.len();
         if let Some((path, _)) = text.strip_prefix("File \"").and_then(|rest| rest.split_once("\", line ")) {
-            if !pattern!(r"^<|(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python|\.pyx$").is_match(path) {
+            if !CodeLine::is_installed(path) {
                 traceback.own_code = Some(line.source());
             }
             (traceback.frame_indent, self.latest_line) = (Some(indent), line.number);

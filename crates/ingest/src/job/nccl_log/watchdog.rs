@@ -21,6 +21,8 @@ pub struct Watchdog {
     /// By the rank's numbers in the job and in its group, and by the call's. A process prints each several times.
     waits: BTreeMap<(Option<u32>, Option<u32>, u64), Vec<Wait>>,
     count: usize,
+    /// The line, the rank and its number in the group, where a paste has broken a timeout's line before its figures.
+    broken_off: Option<(u32, Option<u32>, Option<u32>)>,
     tallies: BTreeMap<(u32, Group), Tally>,
     /// When each rank first timed out in this attempt.
     first_timeouts: BTreeMap<u32, LogTime>,
@@ -33,8 +35,19 @@ impl Watchdog {
         if self.count >= MOST_WAITS || self.tallies.len() >= MOST_WAITS {
             return;
         }
-        if text.contains("timeout: WorkNCCL(") {
-            self.timeout(text, sighting, source);
+        let broken_off = self.broken_off.take().filter(|(number, ..)| line.number.abs_diff(*number) <= 2);
+        let member = |before: &str| leading_number(before.rsplit_once("[Rank ")?.1);
+        if let Some((before, work)) = text.split_once("timeout: WorkNCCL(") {
+            self.timeout(work, member(before), sighting, source);
+        } else if text.ends_with("operation timeout:") {
+            self.broken_off = Some((line.number, origin.rank, member(text)));
+        } else if let Some(((_, rank, member), work)) = broken_off.zip(text.trim_start().strip_prefix("WorkNCCL(")) {
+            self.timeout(
+                work,
+                member,
+                &Sighting { origin: Origin { rank, ..origin.clone() }, ..sighting.clone() },
+                source,
+            );
         } else if text.contains("dump signal") {
             // Only the world group listens for the signal, so the rank in the line is the job's.
             let rank = origin.rank.or_else(|| number_after(text, " Rank "));
@@ -51,15 +64,15 @@ impl Watchdog {
 
     fn timeout(
         &mut self,
-        text: &str,
+        work: &str,
+        member: Option<u32>,
         Sighting { origin, moment, .. }: &Sighting,
         source: impl Fn() -> Source,
     ) -> Option<()> {
-        let (before, work) = text.split_once("timeout: WorkNCCL(")?;
         let number = |label| leading_number::<u64>(after(work, label)?);
         let operation = after(work, "OpType=")?.split_once([',', ')']).filter(|(name, _)| name.len() < 40)?.0;
         let call = Call { operation: operation.into(), elements: number("NumelIn=").zip(number("NumelOut=")) };
-        let member = before.rsplit_once("[Rank ").and_then(|(_, rest)| leading_number(rest));
+
         let sequence = number("SeqNum=")?;
         let timeout = number("Timeout(ms)=").map(Duration::from_millis);
         if let (Some(rank), Some(time), Some(timeout)) = (origin.rank, moment.time, timeout) {
