@@ -34,6 +34,8 @@ pub enum Format {
     Html,
     /// Only the hosts to keep out of the next job.
     Exclude,
+    /// The repair list.
+    Csv,
 }
 
 pub struct Report {
@@ -66,6 +68,7 @@ impl Request {
             Format::Text => terminal::doctor(report, self.verbose),
             Format::Json => json::doctor(report),
             Format::Markdown => markdown::doctor(report, self.verbose),
+            Format::Csv => busbw_report::repair_list(&diagnosis.findings),
             Format::Html => html::doctor(report, self.verbose),
             Format::Exclude => slurm_list(diagnosis.unfit_hosts()) + "\n",
         };

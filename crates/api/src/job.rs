@@ -1,11 +1,17 @@
 //! Picks the job that a prediction or a plan is about.
 
 use busbw_diagnose::doctor;
-use busbw_model::{Cluster, HostName, Machine, Measurement, Source, Version};
-use busbw_predict::{Leaves, Scenario, routes};
+use busbw_model::{
+    Cluster, Collective, HostName, Machine, Measurement, Source, Version,
+    machine::{Device, Gpu},
+};
+use busbw_predict::{Leaves, Scenario, fabric::Network, prediction, routes, topology};
 use itertools::Itertools;
 
 use crate::Error;
+
+/// Each kind of node takes a prediction of its own.
+const MOST_BUILDS: usize = 32;
 
 /// Where the job is to differ from what the input shows.
 #[derive(Clone, Debug, Default)]
@@ -44,10 +50,50 @@ impl JobChoices {
             scenario.forget_log();
         }
         scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
+        scenario.network.take_if(|_| changes_nodes);
         (scenario.p2p, scenario.leaves) = (self.p2p, self.leaves);
         scenario.nccl = self.nccl.or(scenario.nccl);
         self.variables.iter().for_each(|(name, value)| scenario.variables.set(name, value, &Source::default()));
         Ok(scenario)
+    }
+
+    /// As [`Self::scenario`], but on the input's own nodes and fabric: the slowest node and the narrowest link decide.
+    ///
+    /// `hosts` are the job's in the order of its ranks; without them, the map's first.
+    pub fn on_cluster(&self, cluster: &Cluster, hosts: &[HostName], collective: Collective) -> Result<Scenario, Error> {
+        let usual = self.scenario(cluster)?;
+        let is_unplaced = usual.network.is_none() && cluster.measurements.is_empty() && self.leaves.is_none();
+        let network = match hosts {
+            [] if is_unplaced => {
+                let wanted = self.nodes.or(cluster.job.node_count.value()).map(|nodes| nodes as usize);
+                let whole = Network::of_all(cluster);
+                whole.and_then(|it| Network::of(cluster, it.hosts.get(..wanted.unwrap_or(it.hosts.len()))?, &[]))
+            }
+            [] => usual.network.clone(),
+            hosts => Some(Network::between(cluster, hosts).ok_or(Error::NotOnMap)?),
+        };
+        let place = |scenario: Scenario| network.iter().cloned().fold(scenario, Scenario::on);
+        let usual = place(usual);
+        if usual.nodes == 1 || self.host.is_some() {
+            return Ok(usual);
+        }
+        let in_job = |name: &HostName| match &network {
+            Some(network) => cluster.fabric.layout.host_named(name).is_some_and(|host| network.hosts.contains(&host)),
+            None => {
+                doctor::main_run(cluster).is_none_or(|run| run.ranks.iter().any(|it| it.host.as_ref() == Some(name)))
+            }
+        };
+        // A host of which less is known would differ only in what is guessed of it.
+        let is_described = |host: &&Machine| host.gpus.len() >= usual.machine.gpus.len() && !host.nics.is_empty();
+        let hosts = cluster.hosts.iter().filter(is_described).filter(|host| host.name.as_ref().is_some_and(in_job));
+        let others = hosts.unique_by(|host| build_of(host)).take(MOST_BUILDS).filter_map(|host| {
+            let choices =
+                Self { host: host.name.as_ref().map(ToString::to_string), nodes: Some(usual.nodes), ..self.clone() };
+            choices.scenario(cluster).ok().map(place)
+        });
+        let speed = |scenario: &Scenario| prediction::large(scenario, [collective]).map_or(f64::MAX, |[busbw]| busbw.0);
+        let all = [usual.clone()].into_iter().chain(others).map(|scenario| (speed(&scenario), scenario));
+        Ok(all.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(usual.clone(), |(_, slowest)| slowest))
     }
 
     /// An excerpt may show neither all ranks nor the number of nodes, which the user then has to give.
@@ -73,6 +119,15 @@ impl JobChoices {
         };
         self.gpus.iter().map(place).collect()
     }
+}
+
+/// What may make one node slower than another.
+fn build_of(host: &Machine) -> String {
+    let links = |device| routes::links_above(host, device).iter().map(|link| link.usable_rate()).collect_vec();
+    let up = |gpu: &Gpu| gpu.ports.values().map(|port| port.state.value()).collect_vec();
+    let gpus = host.gpus.iter().map(|gpu| (links(Device::Gpu(gpu)), up(gpu))).collect_vec();
+    let nics = host.nics.iter().map(|nic| (nic.is_usable(), nic.rate.value(), links(Device::Nic(nic)))).collect_vec();
+    format!("{} {gpus:?} {nics:?}", topology::summary(host))
 }
 
 /// The host of this name, else the best-described one.

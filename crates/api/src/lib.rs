@@ -7,6 +7,7 @@
 
 mod doctor;
 mod job;
+mod nodes;
 
 use busbw_ingest::Ingest;
 use busbw_model::{Cluster, InputProblem};
@@ -15,6 +16,7 @@ use itertools::Itertools;
 pub use crate::{
     doctor::{Format, Report, Request, diagnose, find_rule},
     job::{JobChoices, pick_host},
+    nodes::choose_nodes,
 };
 
 /// Why there is no report. Each message ends in what to try.
@@ -30,6 +32,8 @@ pub enum Error {
     NoSuchHost { name: String, known: String },
     #[error("there is no GPU {wanted}; the GPUs are {}", .known.iter().join(", "))]
     NoSuchGpu { wanted: u32, known: Vec<u32> },
+    #[error("the map has no rates for these hosts, or lacks some of them; check --hosts against `busbw topo`")]
+    NotOnMap,
     #[error("--gpus names a GPU twice; list each once")]
     GpuTwice,
     #[error(

@@ -52,7 +52,7 @@ impl Inputs {
         }
         ensure!(
             !self.live.is_asked_for(),
-            "--measure, --timeout and --sysroot are about this machine; leave out the input"
+            "--measure, --fabric, --timeout and --sysroot are about this machine; leave out the input"
         );
         let mut ingest = Ingest::default();
         if let Some(machine) = &self.machine {
@@ -111,7 +111,18 @@ impl Expect {
 }
 
 fn read_this_machine(live: &Live) -> anyhow::Result<Cluster> {
-    let cluster = busbw_ingest::capture::replay(&live.capture()?);
+    let capture = live.capture()?;
+    let cluster = busbw_ingest::capture::replay(&capture);
+    if live.fabric && cluster.hosts.iter().all(|host| host.gpus.is_empty()) {
+        let has_ports = cluster.hosts.iter().flat_map(|host| host.nics.iter()).any(|nic| nic.is_rdma());
+        let why = capture.fabric.iter().find_map(|run| Some(format!("`{}`: {}", run.command, run.failure.as_ref()?)));
+        ensure!(
+            has_ports || !cluster.fabric.is_empty(),
+            "no fabric can be seen from here\n{}",
+            why.unwrap_or_default()
+        );
+        return Ok(cluster);
+    }
     ensure!(
         cluster.hosts.iter().any(|host| !host.gpus.is_empty()),
         "this machine shows no NVIDIA or AMD GPU, on its PCI bus or through a driver\n\

@@ -1,7 +1,7 @@
 //! What a rule may look at.
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::{HashMap, HashSet},
     rc::Rc,
 };
@@ -16,6 +16,7 @@ use busbw_predict::{Scenario, prediction::Predictor};
 use itertools::Itertools;
 
 use crate::{
+    cabling::{plan::PlanComparison, uplinks::Uplinks},
     course::{Course, Span},
     fleet::Comparison,
     layers::Layers,
@@ -41,6 +42,8 @@ pub struct Context<'a> {
     vendor: Option<GpuVendor>,
     /// By the address of the measurement that each is for.
     predictors: RefCell<HashMap<*const Measurement, Option<Rc<Predictor>>>>,
+    plan: OnceCell<Option<PlanComparison>>,
+    uplinks: OnceCell<Uplinks>,
     ranks_by_host: HashMap<Option<HostName>, Vec<&'a Rank>>,
 }
 
@@ -71,6 +74,8 @@ impl<'a> Context<'a> {
             course,
             vendor: vendor_of(cluster.hosts.iter()),
             predictors: RefCell::default(),
+            plan: OnceCell::new(),
+            uplinks: OnceCell::new(),
             ranks_by_host: ranks.into_group_map_by(|rank| rank.host.clone()),
             hosts,
             runs,
@@ -95,6 +100,15 @@ impl<'a> Context<'a> {
     /// findings that are the same on many.
     pub fn each_host(&self, check: impl Fn(&'a Machine) -> Outcome) -> Outcome {
         self.hosts.iter().map(|&id| check(&self.cluster[id]).on(id)).fold(Outcome::NOT_APPLICABLE, Outcome::and)
+    }
+
+    /// How the cables differ from their plan, if there are both.
+    pub(crate) fn plan(&self) -> Option<&PlanComparison> {
+        self.plan.get_or_init(|| PlanComparison::of(&self.cluster.fabric)).as_ref()
+    }
+
+    pub(crate) fn uplinks(&self) -> &Uplinks {
+        self.uplinks.get_or_init(|| Uplinks::of(&self.cluster.fabric))
     }
 
     /// Whose tools a host has, or without one the cluster.

@@ -3,7 +3,7 @@
 //! Each module uses only those above it here, and nothing touches a file, clock, environment or process.
 //!
 //! 1. [`finding`] and [`verdict`]: what an answer is made of.
-//! 2. [`counters`], [`trend`] and [`fleet`]: comparisons over time and between nodes.
+//! 2. [`counters`], [`trend`], `cabling` and [`fleet`]: comparisons over time, between cables and between nodes.
 //! 3. [`live`], [`hang`], [`course`], [`pace`], [`layers`], [`outcome`], [`context`], [`rule`],
 //!    [`checks`] and [`rules`]: the checks.
 //! 4. [`doctor`]: runs them, and prices and ranks what they find.
@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 pub mod acceptance;
+mod cabling;
 pub mod checks;
 pub mod context;
 pub mod counters;

@@ -51,6 +51,11 @@ impl Outcome {
         Self { has_passed: findings.is_empty(), findings, ..Self::default() }
     }
 
+    /// Of several things that were each judged, and may each have a finding.
+    pub fn of_any(judged: impl IntoIterator<Item = Option<Finding>>) -> Self {
+        judged.into_iter().map(Self::of).fold(Self::NOT_APPLICABLE, Self::and)
+    }
+
     /// The outcome of two parts of one check.
     pub fn and(mut self, other: Self) -> Self {
         self.findings.extend(other.findings);

@@ -1,6 +1,7 @@
 //! What a rule is.
 
 use crate::{
+    cabling::naming,
     context::Context,
     finding::{Action, Confidence, Finding, Severity, Topic},
     outcome::Outcome,
@@ -32,6 +33,9 @@ impl Rule {
     pub fn apply(&self, context: &Context<'_>) -> Outcome {
         let mut outcome = (self.check)(context);
         wsl::adapt(self.id, &mut outcome, context);
+        if matches!(self.topic, Topic::LinkRate | Topic::LinkErrors | Topic::Congestion | Topic::Cabling) {
+            naming::complete(context.cluster, &mut outcome.findings);
+        }
         for finding in &mut outcome.findings {
             (finding.rule, finding.topic, finding.is_symptom) = (self.id, self.topic, self.symptom);
             finding.action = self.action_for(finding);

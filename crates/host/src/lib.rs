@@ -5,6 +5,7 @@ pub mod capture;
 pub mod channel;
 pub mod child;
 mod disk;
+pub mod fabric;
 pub mod libraries;
 pub mod locality;
 pub mod network;

@@ -44,7 +44,7 @@ pub fn port_statistics(interface: &str) -> Option<String> {
     let room = count as usize * 2 + 4096;
     let names = ethtool(interface, &[GET_STRINGS, STATISTICS_SET, count], room * NAME_BYTES)?;
     let values = ethtool(interface, &[GET_STATISTICS, count], room * 8)?;
-    let of_health = |name: &str| name.ends_with("_phy") || name.ends_with("_pause") || name.contains("_pci_signal");
+    let of_health = |name: &str| busbw_model::machine::Nic::bears_on_rdma(name) || name.contains("_pci_signal");
     let lines: Vec<_> = std::iter::zip(names.chunks(NAME_BYTES), values.as_chunks().0)
         .take(count as usize)
         .filter_map(|(name, value)| {

@@ -17,7 +17,7 @@ use crate::child::wait_for;
 const GRACE: Duration = Duration::from_secs(3);
 
 /// What is kept of each stream. The rest is read and dropped, so that the program never blocks.
-const MOST_OUTPUT: u64 = 64 << 20;
+const MOST_OUTPUT: u64 = 512 << 20;
 
 #[derive(Debug)]
 pub struct Ended {

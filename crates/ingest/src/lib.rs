@@ -8,6 +8,7 @@
 
 pub mod capture;
 mod document;
+mod fabric;
 mod folder;
 mod hardware;
 mod job;

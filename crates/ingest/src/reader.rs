@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use busbw_model::{Conflicts, HostName, InputProblem, Machine, Measurement, Source, fabric::Fabric, job::Job};
+use busbw_model::{Conflicts, HostName, InputProblem, LogTime, Machine, Measurement, Source, job::Job};
 
-use crate::paste::stamp;
+use crate::{fabric::Sightings, paste::stamp};
 
 pub use crate::document::{Json, Xml};
 
@@ -17,6 +17,11 @@ pub trait Reader {
 
     /// What was found: nothing if the format did not appear.
     fn finish(self: Box<Self>) -> Vec<Found>;
+
+    /// Whether it is well into a listing that may run to a million lines, and so is to see the next line first.
+    fn is_in_listing(&self) -> bool {
+        false
+    }
 }
 
 /// A format that is one XML document, told by its root element.
@@ -43,6 +48,8 @@ pub struct Line<'a> {
     pub host: Option<&'a HostName>,
     /// The command at the last shell prompt, which tells what a bare value means.
     pub command: Option<&'a str>,
+    /// What `date` last printed above it.
+    pub clock: Option<LogTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +70,7 @@ pub struct Found {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
     pub hosts: Vec<Machine>,
-    pub fabric: Fabric,
+    pub fabric: Sightings,
     pub job: Job,
     pub measurements: Vec<Measurement>,
     pub conflicts: Conflicts,
@@ -86,6 +93,12 @@ impl Line<'_> {
     pub fn source(&self) -> Source {
         let time = if self.prefix.is_empty() { None } else { stamp::time(self.prefix) };
         Source { time, ..Source::new(self.file.clone(), Some(self.number), self.text) }
+    }
+
+    /// The source of a counter's reading, which is as old as the last `date`.
+    pub fn reading(&self) -> Source {
+        let source = self.source();
+        Source { time: source.time.or(self.clock), ..source }
     }
 }
 

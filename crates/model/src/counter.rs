@@ -17,6 +17,8 @@ pub struct Counter {
     /// The highest reading.
     pub total: u64,
     pub source: Source,
+    /// Its width, if it stops at its maximum.
+    bits: Option<u8>,
     stretches: Vec<Stretch>,
 }
 
@@ -31,13 +33,34 @@ struct Stretch {
     rise: Option<u64>,
     /// The time from the first reading to the last; a paste rarely tells it.
     interval: Option<Duration>,
+    /// When the first reading was taken.
+    start: Option<LogTime>,
     /// Where the last reading is.
     end: Source,
 }
 
 impl Counter {
     pub fn once(total: u64, source: &Source) -> Self {
-        Self { total, source: source.clone(), stretches: vec![Stretch::of(total, source)] }
+        Self { total, source: source.clone(), bits: None, stretches: vec![Stretch::of(total, source)] }
+    }
+
+    pub fn of_width(self, bits: u8) -> Self {
+        Self { bits: Some(bits), ..self }
+    }
+
+    /// Whether it stands at its maximum, where a lack of growth proves nothing.
+    pub fn is_stuck(&self) -> bool {
+        self.bits.is_some_and(|bits| self.total == (1 << bits) - 1)
+    }
+
+    /// The time from the first reading to the last.
+    pub fn span(&self) -> Option<Duration> {
+        let dated = || {
+            let first = self.stretches.iter().map(|stretch| stretch.start).min()??;
+            let last = self.stretches.iter().map(|stretch| stretch.end.time).max()??;
+            last.since(first)?.try_into().ok()
+        };
+        self.stretches.iter().filter_map(|stretch| stretch.interval).max().or_else(dated).filter(|span| !span.is_zero())
     }
 
     pub fn twice(earlier: u64, total: u64, interval: Duration, source: &Source) -> Self {
@@ -119,7 +142,8 @@ impl Counter {
 
 impl Stretch {
     fn of(count: u64, source: &Source) -> Self {
-        Self { first: count, last: count, after_reset: None, rise: None, interval: None, end: source.clone() }
+        let (start, end) = (source.time, source.clone());
+        Self { first: count, last: count, after_reset: None, rise: None, interval: None, start, end }
     }
 
     fn then(self, next: &Self) -> Self {
@@ -130,6 +154,7 @@ impl Stretch {
             after_reset: next.after_reset.or(step.is_none().then_some(next.first)).or(self.after_reset),
             rise: [self.rise, step, next.rise].into_iter().flatten().reduce(u64::saturating_add),
             interval: None,
+            start: self.start,
             end: next.end.clone(),
         }
     }
@@ -143,6 +168,7 @@ impl Stretch {
 impl Merge for Counter {
     fn merge(&mut self, other: Self, _: &mut Conflicts) {
         self.note_total(other.total, &other.source);
+        self.bits = self.bits.or(other.bits);
         for next in other.stretches {
             match self.stretches.pop_if(|last| last.goes_on_in(&next)) {
                 Some(last) => self.stretches.push(last.then(&next)),
@@ -197,6 +223,7 @@ mod tests {
         for readings in [at(0, 7000), at(5, 0), at(10, 300)].into_iter().permutations(3) {
             let whole = merged(readings);
             assert_eq!((whole.growth(), whole.per_minute()), (Some(300), Some(30.0)));
+            assert_eq!(whole.span(), Some(Duration::from_secs(600)));
         }
     }
 

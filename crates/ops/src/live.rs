@@ -6,8 +6,14 @@ use busbw_bench::{
     Outcome,
     plan::{Extent, Sizes, Step, Sweeps, Task},
 };
-use busbw_host::capture::Recording;
-use busbw_model::Bytes;
+use busbw_host::{
+    capture::Recording,
+    fabric::{self, LocalPort},
+};
+use busbw_model::{
+    Bytes,
+    machine::{LinkLayer, PortState},
+};
 use busbw_stored::{Capture, results::FailureKind};
 
 use crate::bench::{BenchOptions, Leader, Progress, with_smoke_test};
@@ -36,6 +42,20 @@ pub fn capture(options: &LiveOptions) -> Capture {
     thread::sleep(options.interval.saturating_sub(recording.elapsed()));
     let samples = vec![recording.sample(Vec::new())];
     Capture { samples, ..recording.finish() }
+}
+
+/// Adds what the fabric's own tools show from this machine, read twice and `interval` apart.
+pub fn add_fabric(capture: &mut Capture, interval: Duration, limit: Duration) {
+    let machine = busbw_ingest::capture::machine(capture, &[]);
+    let ports = machine.nics.iter().filter(|nic| nic.is_rdma() && !nic.manages_switches);
+    // A port that no subnet manager has served can still walk its fabric.
+    let ports = ports.filter(|nic| nic.state.value() != Some(PortState::Down)).map(|nic| LocalPort {
+        device: nic.name.clone(),
+        number: nic.port.unwrap_or(1),
+        guid: nic.guid.value(),
+        is_infiniband: nic.link_layer.value() == Some(LinkLayer::InfiniBand),
+    });
+    capture.fabric = fabric::survey(&ports.collect::<Vec<_>>(), interval, limit);
 }
 
 /// Reads this machine while its links are loaded, then runs a short all-reduce if there are

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod fabric;
 pub mod plan;
 pub mod prediction;
 pub mod routes;

@@ -7,7 +7,10 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
-use crate::routes::{self, GpuLinks};
+use crate::{
+    fabric::Network,
+    routes::{self, GpuLinks},
+};
 
 /// Few nodes have more GPUs than this.
 const FULL_NODE: usize = 8;
@@ -28,6 +31,8 @@ pub struct Scenario {
     pub variables: Variables,
     /// The leaf switches, where the job spans more than one.
     pub leaves: Option<Leaves>,
+    /// What the real fabric between the job's hosts allows, where a map shows it.
+    pub network: Option<Network>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +52,21 @@ impl Scenario {
         let log = std::mem::take(&mut machine.nccl);
         let installed = machine.software.nccl_libraries.first().and_then(|library| library.version);
         let nccl = log.version.value().or(installed);
-        Self { nodes: 1, nccl, p2p: None, variables: machine.software.variables.clone(), leaves: None, machine, log }
+        Self {
+            nodes: 1,
+            nccl,
+            p2p: None,
+            variables: machine.software.variables.clone(),
+            leaves: None,
+            network: None,
+            machine,
+            log,
+        }
+    }
+
+    /// The same job on the hosts of a real network.
+    pub fn on(self, network: Network) -> Self {
+        Self { nodes: network.hosts.len() as u32, network: Some(network), ..self }
     }
 
     /// The job that the evidence shows on one of its hosts.
@@ -109,6 +128,9 @@ impl Scenario {
             .filter(|_| chosen.len() == per_node && ranks.is_multiple_of(per_node))? as u32;
         scenario.nccl = run.nccl_version.or(scenario.nccl);
         scenario.variables = run.variables.over(&scenario.variables);
+        // A run on one GPU of each node uses one rail, and is not held back by the others.
+        let fits = |it: &Network| it.hosts.len() == scenario.nodes as usize && it.rails <= chosen.len();
+        scenario.network = Network::between(cluster, run.hosts()).filter(fits);
         Some(scenario)
     }
 

@@ -51,9 +51,12 @@ fn of_fault(lead: &Finding, diagnosis: &Diagnosis) -> String {
         (false, Confidence::Possible) => "One possible fault",
     };
     let cost = lead.cost.as_ref().filter(|cost| cost.is_noticeable() && cost.masked_by.is_empty() && !lead.breaks);
-    let cost = cost.filter(|_| diagnosis.headline.as_ref().is_some_and(Headline::is_telling));
+    let is_telling = diagnosis.headline.as_ref().is_some_and(Headline::is_telling);
+    let cost = cost.filter(|cost| cost.in_fabric.as_ref().map_or(is_telling, |it| !it.if_lost));
     let gain = cost.map(|cost| {
-        format!(" Fixing it should raise a large all-reduce from {} to {}.", cost.now_gbs.figure(), cost.fixed_gbs)
+        let is_bound = cost.in_fabric.as_ref().is_some_and(|it| it.is_network_only);
+        let what = if is_bound { "what the network allows an all-reduce" } else { "a large all-reduce" };
+        format!(" Fixing it should raise {what} from {} to {}.", cost.now_gbs.figure(), cost.fixed_gbs)
     });
     let causes = diagnosis.findings.iter().filter(|finding| finding.is_alarm() && !finding.is_symptom).count();
     let others = (causes > 1).then(|| format!(" The report lists {} more.", causes - 1));

@@ -157,7 +157,7 @@ pub fn csv(history: &History) -> String {
 }
 
 /// A cell that no spreadsheet takes for a formula, even one that splits at semicolons.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     let guard =
         |part: &str| if part.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{part}") } else { part.into() };
     printable(text).split(';').map(guard).join(";")

@@ -8,6 +8,7 @@ mod answer;
 pub mod bench;
 pub mod binding;
 pub mod dot;
+mod fabric;
 mod fleet_answer;
 pub mod history;
 pub mod html;
@@ -27,6 +28,7 @@ use busbw_diagnose::{acceptance::Acceptance, doctor::Diagnosis};
 use busbw_model::{Bytes, Cluster, Collective};
 use busbw_predict::{Scenario, prediction::Predictor};
 
+pub use fabric::repair_list;
 pub use words::{exclusion, slurm_list};
 
 /// What the doctor has to say, in any format.

@@ -3,7 +3,7 @@
 use busbw_diagnose::{
     acceptance::{Acceptance, Level},
     doctor::{Diagnosis, Figures, Headline},
-    finding::{Confidence, Cost, Need},
+    finding::{Confidence, Cost, FabricCost, Need},
     verdict::Question,
 };
 use busbw_model::{
@@ -13,7 +13,7 @@ use busbw_model::{
 };
 use busbw_predict::{
     Scenario,
-    prediction::{NcclChoices, NicPath, Prediction},
+    prediction::{NOTICEABLE, NcclChoices, NicPath, Prediction},
     topology::{self, Topology},
 };
 use itertools::Itertools;
@@ -30,10 +30,14 @@ pub fn subject(cluster: &Cluster, question: Question) -> String {
     if question == Question::Job && hosts.iter().all(|host| !host.is_captured && host.pairs.is_empty()) {
         return job_title(cluster, &hosts);
     }
+    if let Some(title) =
+        crate::fabric::title(&cluster.fabric).filter(|_| question == Question::Fabric || hosts.is_empty())
+    {
+        return title;
+    }
     match &hosts[..] {
-        [] if !cluster.fabric.cables.is_empty() => {
-            format!("a fabric of {}", count(cluster.fabric.cables.len(), "cable"))
-        }
+        [] if !cluster.fabric.plan.is_empty() => format!("a plan of {}", count(cluster.fabric.plan.len(), "cable")),
+        [] if question == Question::Fabric => "a fabric".to_owned(),
         [] if !cluster.measurements.is_empty() => "a run on hosts that the input does not name".to_owned(),
         [] => "an input that shows no hardware".to_owned(),
         [host] => host_title(host),
@@ -146,7 +150,10 @@ pub fn times(figures: &Figures) -> [Option<String>; 3] {
 }
 
 pub fn cost(cost: &Cost) -> String {
-    let Cost { now_gbs, fixed_gbs, nodes, masked_by } = cost;
+    let Cost { now_gbs, fixed_gbs, nodes, masked_by, in_fabric } = cost;
+    if let Some(in_fabric) = in_fabric {
+        return cost_in_fabric(cost, in_fabric);
+    }
     let job = if *nodes > 1 { format!("a 1 GiB all-reduce on {nodes} nodes") } else { "a 1 GiB all-reduce".to_owned() };
     if !masked_by.is_empty() {
         let others = masked_by.join(" and ");
@@ -159,6 +166,36 @@ pub fn cost(cost: &Cost) -> String {
     } else {
         format!("none to {job} ({now_gbs}), which another link limits")
     }
+}
+
+fn cost_in_fabric(
+    cost: &Cost,
+    FabricCost { touches, all_to_all, across_rails, is_network_only, if_lost }: &FabricCost,
+) -> String {
+    const LONGEST_LIST: usize = 60;
+    let hosts =
+        Some(host_list(touches)).filter(|list| list.len() <= LONGEST_LIST).unwrap_or(count(touches.len(), "node"));
+    let change = |[now, fixed]: [Bandwidth; 2]| {
+        (fixed / now >= NOTICEABLE).then(|| format!("{} instead of {fixed}", now.figure()))
+    };
+    let both = [("all-reduce", [cost.now_gbs, cost.fixed_gbs]), ("alltoall", *all_to_all)];
+    let is_free = both.iter().all(|&(_, pair)| change(pair).is_none());
+    let parts = both.map(|(name, pair)| format!("{name} {}", change(pair).unwrap_or(pair[1].to_string())));
+    let crossing = across_rails.filter(|&pair| change(pair) != change(*all_to_all)).and_then(change);
+    let crossing = crossing.map(|words| format!(", or {words} where it crosses the rails (no NVLink or no PXN)"));
+    let case = if *if_lost { "What its errors cost is unknown; without the link, on" } else { "On" };
+    let verb = match (is_network_only, is_free) {
+        (true, true) => "the network still allows",
+        (true, false) => "the network allows",
+        (false, true) => "the prediction stays at",
+        (false, false) => "the prediction is",
+    };
+    format!(
+        "it touches {hosts}. {case} {} nodes {verb} {}{}",
+        cost.nodes,
+        parts.join(" and "),
+        crossing.unwrap_or_default()
+    )
 }
 
 pub fn tally(diagnosis: &Diagnosis) -> String {

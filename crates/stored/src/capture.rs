@@ -45,6 +45,20 @@ pub struct Capture {
     pub unseen: Vec<Unseen>,
     /// What `--measure` measured.
     pub results: Option<Results>,
+    /// What `--fabric` ran, in order of time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fabric: Vec<ToolRun>,
+}
+
+/// One run of a tool that describes the fabric.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolRun {
+    pub command: String,
+    pub taken_at: Option<Timestamp>,
+    pub output: String,
+    /// Why there is no output, then what to try.
+    pub failure: Option<String>,
 }
 
 impl Capture {

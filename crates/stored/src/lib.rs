@@ -15,4 +15,4 @@ pub mod records;
 pub mod results;
 mod secrets;
 
-pub use capture::{Capture, ConfigSpace, Library, MachinePart, Process, Sample, Unseen};
+pub use capture::{Capture, ConfigSpace, Library, MachinePart, Process, Sample, ToolRun, Unseen};

@@ -11,11 +11,13 @@ use crate::{
     duration::parse_duration,
     output::{self, Status},
     save::{Kind, Overwrite},
-    spinner::Spinner,
+    spinner::{self, Spinner},
 };
 
 /// A file is read long after it was taken, so its error rates are given time to show.
 const INTERVAL: Duration = Duration::from_secs(1);
+const FABRIC_INTERVAL: Duration = Duration::from_secs(10);
+const FABRIC_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     overwrite: Overwrite,
     /// Replace the names of hosts, users and the site, serial numbers and addresses
-    #[arg(long)]
+    #[arg(long, conflicts_with = "fabric")]
     redact: bool,
     #[command(flatten)]
     live: Live,
@@ -44,7 +46,13 @@ pub struct Live {
     /// Measure even if another process is using a GPU
     #[arg(long, requires = "measure")]
     pub force: bool,
-    /// How long a driver may take to answer [default: 30s]
+    /// Read the whole InfiniBand fabric too, with the installed infiniband-diags; no counter is cleared
+    #[arg(long)]
+    pub fabric: bool,
+    /// The time between the two readings of the fabric's counters [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "fabric")]
+    interval: Option<Duration>,
+    /// How long a driver may take to answer, or a tool to read the fabric [default: 30s, and 5m]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// Read /sys and /proc below this folder, as in a container
@@ -60,6 +68,11 @@ impl Args {
             capture = redact(&capture, &Owner::find(&root(self.live.sysroot)?))?;
         }
         capture.unseen.iter().for_each(|unseen| output::warning(&unseen.to_string()));
+        for run in &capture.fabric {
+            run.failure
+                .iter()
+                .for_each(|failure| output::warning(&format!("`{}` gave no evidence: {failure}", run.command)));
+        }
         let json = serde_json::to_string_pretty(&capture)? + "\n";
         target.map_or_else(|| output::print(&json), |target| target.write(&json))?;
         Ok(Status::Fine)
@@ -69,7 +82,7 @@ impl Args {
 impl Live {
     /// Whether any of the flags was given.
     pub fn is_asked_for(&self) -> bool {
-        self.measure || self.timeout.is_some() || self.sysroot.is_some()
+        self.measure || self.fabric || self.timeout.is_some() || self.sysroot.is_some()
     }
 
     pub fn capture(&self) -> anyhow::Result<Capture> {
@@ -84,10 +97,17 @@ impl Live {
             timeout: self.timeout.filter(|limit| !limit.is_zero()).unwrap_or(default.timeout),
         };
         let mut spinner = Spinner::start("reading this machine");
-        if !self.measure {
-            return Ok(live::capture(&options));
+        let mut capture = match self.measure {
+            true => live::measure(&options, self.force, &mut spinner).map_err(|failure| anyhow!(failure.message))?,
+            false => live::capture(&options),
+        };
+        drop(spinner);
+        if self.fabric {
+            let limit = self.timeout.filter(|limit| !limit.is_zero()).unwrap_or(FABRIC_TIMEOUT);
+            let interval = self.interval.unwrap_or(FABRIC_INTERVAL);
+            spinner::during("reading the fabric twice", || live::add_fabric(&mut capture, interval, limit));
         }
-        live::measure(&options, self.force, &mut spinner).map_err(|failure| anyhow!(failure.message))
+        Ok(capture)
     }
 }
 

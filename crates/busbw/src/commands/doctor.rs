@@ -18,6 +18,7 @@ use crate::{
 #[command(after_help = "\
 Examples:
   sudo busbw doctor                       this machine, with ACS and AER
+  sudo busbw doctor --fabric              and the InfiniBand fabric behind it
   busbw doctor lspci.txt nccl.log         another machine, from its output
   busbw doctor logs/ dumps/               a job that failed: which rank, and why
   busbw doctor --format markdown - < log  a report for a bug tracker")]
@@ -77,6 +78,8 @@ enum Format {
     Html,
     /// Only the nodes to keep out of the next job, as a Slurm host list
     Exclude,
+    /// The repair list, with a row for each cable
+    Csv,
 }
 
 impl Args {
@@ -107,7 +110,7 @@ impl Judging {
 impl Judge {
     pub fn report(self, cluster: &Cluster, notice: Option<String>) -> anyhow::Result<Status> {
         let request = Request { notice, ..self.request };
-        if request.format == busbw_api::Format::Exclude {
+        if matches!(request.format, busbw_api::Format::Exclude | busbw_api::Format::Csv) {
             input::warn_of_problems(cluster);
         }
         let Report { text, diagnosis } = spinner::during("diagnosing", || request.answer(cluster));
@@ -127,6 +130,7 @@ impl Style {
             Format::Markdown => busbw_api::Format::Markdown,
             Format::Html => busbw_api::Format::Html,
             Format::Exclude => busbw_api::Format::Exclude,
+            Format::Csv => busbw_api::Format::Csv,
         };
         Request { format, verbose: self.verbose, ..Request::default() }
     }

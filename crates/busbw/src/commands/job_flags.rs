@@ -44,6 +44,10 @@ pub enum Switch {
 
 impl Job {
     pub fn scenario(&self, cluster: &Cluster) -> anyhow::Result<Scenario> {
+        Ok(self.choices().scenario(cluster)?)
+    }
+
+    pub fn choices(&self) -> JobChoices {
         let leaves = self.nodes_per_leaf.zip(self.oversubscription);
         let choices = JobChoices {
             host: self.host.clone(),
@@ -54,11 +58,10 @@ impl Job {
             variables: self.env.clone(),
             leaves: leaves.map(|(nodes_each, oversubscription)| Leaves { nodes_each, oversubscription }),
         };
-        let scenario = choices.scenario(cluster)?;
         if self.nccl.is_some_and(|nccl| nccl < OLDEST_MODELLED) {
             output::warning(&format!("releases before NCCL {OLDEST_MODELLED} are predicted as {OLDEST_MODELLED} is"));
         }
-        Ok(scenario)
+        choices
     }
 }
 

@@ -1,7 +1,7 @@
 //! `busbw predict`
 
 use anyhow::ensure;
-use busbw_model::{Bytes, Collective};
+use busbw_model::{Bytes, Collective, HostName, hostlist};
 use busbw_predict::prediction::Predictor;
 use busbw_report::{PredictReport, html, json, terminal};
 
@@ -16,6 +16,7 @@ use crate::{
 Examples:
   busbw predict                                  this machine's curve
   busbw predict --machine hgx-h100 --nodes 16
+  busbw predict --machine hgx-h100 ibnetdiscover.txt --hosts gpu[01-16]
   busbw predict topo.txt --collective alltoall --size 64M
   busbw predict --machine 8x-rtx4090 --p2p on --env NCCL_P2P_LEVEL=SYS")]
 pub struct Args {
@@ -27,6 +28,9 @@ pub struct Args {
     /// The message size, such as 16K or 1G [default: the whole curve]
     #[arg(long, value_name = "BYTES")]
     size: Option<Bytes>,
+    /// The job's nodes on the input's map, in the order of their ranks, such as gpu[01-16]
+    #[arg(long, value_name = "LIST", conflicts_with = "nodes")]
+    hosts: Option<String>,
     #[command(flatten)]
     job: Job,
     /// The form of the result
@@ -41,7 +45,9 @@ impl Args {
         }
         let is_sane = |size| (Bytes(1)..=Bytes::gib(1 << 20)).contains(&size);
         ensure!(self.size.is_none_or(is_sane), "--size must lie between 1 byte and 1 PiB; try 1G");
-        let scenario = self.job.scenario(&self.inputs.read_and_warn()?)?;
+        let hosts = self.hosts.as_deref().map(hostlist::expand).transpose()?.unwrap_or_default();
+        let hosts: Vec<_> = hosts.iter().map(|name| HostName::new(name)).collect();
+        let scenario = self.job.choices().on_cluster(&self.inputs.read_and_warn()?, &hosts, self.collective)?;
         let predictor = Predictor::new(&scenario)?;
         let report =
             PredictReport { scenario: &scenario, predictor: &predictor, collective: self.collective, size: self.size };

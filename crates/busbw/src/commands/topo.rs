@@ -1,6 +1,7 @@
 //! `busbw topo`
 
 use anyhow::{Context, bail, ensure};
+use busbw_diagnose::doctor::{self, Policy};
 use busbw_model::{Cluster, Machine};
 use busbw_predict::topology::{self, Topology};
 use busbw_report::{dot, html, json, machine_file, nccl_xml, terminal};
@@ -15,6 +16,7 @@ use crate::{
 Examples:
   busbw topo                              this machine's tree and matrix
   busbw topo lspci.txt --route GPU0 GPU3  every hop between two GPUs
+  busbw topo ibnetdiscover.txt            a fabric's tiers, rails and ratios
   busbw topo --format toml > node.toml    a machine file to edit
   busbw topo --format nccl-xml            a file for NCCL_TOPO_FILE in a VM")]
 pub struct Args {
@@ -57,9 +59,20 @@ impl Args {
             ([from, to], Format::Text) => terminal::route(&topology::route(host()?, from, to)?),
             ([from, to], Format::Json) => json::route(&topology::route(host()?, from, to)?),
             ([_, _], _) => bail!("a route comes as text or JSON; drop --route or --format"),
-            (_, Format::Text) => terminal::topology(&self.topologies(cluster)?),
-            (_, Format::Json) => json::topology(&self.topologies(cluster)?),
-            (_, Format::Html) => html::topology(&self.hosts(cluster)?),
+            (_, Format::Text) => {
+                let hosts = Some(self.topologies(cluster)?).filter(|hosts| !hosts.is_empty());
+                let fabric = terminal::fabric(cluster).filter(|_| self.host.is_none());
+                fabric.into_iter().chain(hosts.map(|hosts| terminal::topology(&hosts))).collect::<Vec<_>>().join("\n")
+            }
+            (_, Format::Json) => json::topology(&self.topologies(cluster)?, cluster),
+            (_, Format::Html) => {
+                let faults = (!cluster.fabric.cables.is_empty()).then(|| doctor::diagnose(cluster, &Policy::default()));
+                html::topology(
+                    &self.hosts(cluster)?,
+                    &cluster.fabric,
+                    &faults.map(|it| it.findings).unwrap_or_default(),
+                )
+            }
             (_, Format::Svg) => html::topology_svg(host()?),
             (_, Format::Dot) => dot::render(host()?),
             (_, Format::Toml) => machine_file::render(host()?),
@@ -79,7 +92,7 @@ impl Args {
         }
         let hosts: Vec<_> = cluster.hosts.iter().filter(|host| !topology::shown_devices(host).is_empty()).collect();
         ensure!(
-            !hosts.is_empty(),
+            !hosts.is_empty() || !cluster.fabric.cables.is_empty(),
             "the input names no GPU or NIC; add the output of `nvidia-smi topo -m` or `lspci -vvv`"
         );
         Ok(hosts)

@@ -2,19 +2,23 @@
 
 mod cluster;
 mod doctor;
+mod fabric;
 mod folders;
 mod generated;
+mod ibsim;
 mod jobs;
 mod manual;
 mod pages;
 mod planning;
+#[path = "../../../diagnose/tests/main/simulated_fabric/mod.rs"]
+mod simulated_fabric;
 mod snapshots;
 mod topo;
 
 use std::{
     io::Write,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use serde_json::Value;
@@ -47,12 +51,16 @@ fn busbw(arguments: &str) -> Ran {
 fn busbw_reading(arguments: &str, stdin: &str) -> Ran {
     let mut child = command(arguments).spawn().unwrap();
     child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-    Ran { status: output.status.code().unwrap(), stdout: String::from_utf8(output.stdout).unwrap(), stderr }
+    Ran::of(child)
 }
 
 impl Ran {
+    fn of(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        Self { status: output.status.code().unwrap(), stdout: String::from_utf8(output.stdout).unwrap(), stderr }
+    }
+
     fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }

@@ -202,7 +202,7 @@ fn a_counter_in_two_files_grows_in_either_order_unless_their_times_show_a_reset(
 fn one_cable_given_twice_is_one_cable_at_its_lower_rate() {
     let cable = |rate| format!("CA 2 1 0x0011 4x {rate} - SW 1 7 0x0006 ( 'n1 mlx5_0' - 'leaf' )\n");
     let cables = read_files(&[("a", cable("HDR")), ("b", cable("EDR")), ("c", cable("HDR"))]).fabric.cables;
-    assert_eq!(cables.iter().map(|cable| cable.rate.value()).collect_vec(), [Some(LineRate(100.0))]);
+    assert_eq!(cables.iter().map(|cable| cable.speed.map(|it| it.rate())).collect_vec(), [Some(LineRate(100.0))]);
 }
 
 #[test]

@@ -214,7 +214,7 @@ impl From<Topic> for Item {
             Topic::Likeness => Self::Alike,
             Topic::Rdma => Self::Rdma,
             Topic::LinkErrors | Topic::Congestion => Self::Ports,
-            Topic::Fabric => Self::Fabric,
+            Topic::Fabric | Topic::Cabling => Self::Fabric,
             Topic::Fleet => Self::Predicted,
             Topic::Scaling => Self::Scaling,
             Topic::Machine | Topic::LinkRate | Topic::Results | Topic::Trend => Self::Doctor,

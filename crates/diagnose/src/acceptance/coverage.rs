@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use busbw_model::{Cluster, HostName, fabric::FabricNode};
+use busbw_model::{Cluster, HostName, natural_order};
 use itertools::Itertools;
 
 use crate::{
     context::Context,
     finding::{Finding, Need, Probe, Severity},
-    fleet::{Comparison, Status, natural},
+    fleet::{Comparison, Status},
     verdict::{Coverage, Question},
     wording::{count, listing},
 };
@@ -34,17 +34,15 @@ impl<'a> Judged<'a> {
             .for_each(|placement| by_node[placement.node] = true);
         let known: HashSet<_> = survey.names.iter().copied().collect();
         let only_listed = listed(fleet.cluster).filter(|name| !known.contains(name)).unique();
-        Self { by_node, only_listed: only_listed.sorted_by_key(|name| natural(name.as_str())).collect() }
+        Self { by_node, only_listed: only_listed.sorted_by(|a, b| natural_order(a.as_str(), b.as_str())).collect() }
     }
 }
 
 /// `cluster run` records every node that it was given, and its map may be that of a far larger cluster.
 fn listed(cluster: &Cluster) -> impl Iterator<Item = &HostName> {
     let below_switches = cluster.fabric.switches.iter().flat_map(|switch| &switch.hosts);
-    let cabled = cluster.fabric.cables.iter().flat_map(|cable| &cable.ends).filter_map(|end| match &end.node {
-        FabricNode::Adapter { host, .. } => host.as_ref(),
-        FabricNode::Switch { .. } => None,
-    });
+    let layout = &cluster.fabric.layout;
+    let cabled = layout.hosts.iter().filter(|host| layout.kinds[host.kind].is_compute).map(|host| &host.name);
     let on_maps = (!cluster.has_cluster_run()).then(|| below_switches.chain(cabled));
     cluster.job.planned_hosts.iter().map(|host| &host.name).chain(on_maps.into_iter().flatten())
 }

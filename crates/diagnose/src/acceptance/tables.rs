@@ -10,7 +10,6 @@ use super::{checklist::Item, coverage::Judged, is_described};
 use crate::fleet::{
     Comparison, LocatedFaults, Status, Survey,
     baseline::{Sample, typical_share},
-    natural,
 };
 
 #[derive(Clone, Debug)]
@@ -59,7 +58,7 @@ pub(super) fn nodes(
             .filter(|&it| it != Status::Pass || judged.by_node[at])
             .unwrap_or_default(),
         checks,
-        leaf: survey.fleet.nodes[at].leaves.first().map(|&leaf| survey.leaves[leaf].0.clone()),
+        leaf: survey.fleet.nodes[at].leaves.first().map(|&leaf| survey.leaves[leaf].name.clone()),
         share_alone: alone.get(&at).copied(),
         share_with_others: with_others.get(&at).copied(),
     });
@@ -71,7 +70,7 @@ pub(super) fn nodes(
         share_alone: None,
         share_with_others: None,
     });
-    known.chain(absent).sorted_by(|a, b| natural(a.name.as_str()).cmp(&natural(b.name.as_str()))).collect()
+    known.chain(absent).sorted_by(|a, b| busbw_model::natural_order(a.name.as_str(), b.name.as_str())).collect()
 }
 
 pub(super) fn groups(survey: &Survey<'_>) -> Vec<Group> {

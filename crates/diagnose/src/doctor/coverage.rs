@@ -32,7 +32,7 @@ pub(super) fn of(context: &Context<'_>) -> Coverage {
             of_job(context, &mut coverage);
             super::slow_job::cover(context, &mut coverage);
         }
-        Question::Fabric => of_fabric(cluster, &mut coverage),
+        Question::Fabric => super::fabric_coverage::of(context, &mut coverage),
         Question::Machine | Question::Fleet | Question::Trend => of_machines(context, &mut coverage),
     }
     // A failure whose finding is ignored has still happened.
@@ -52,7 +52,14 @@ pub(super) fn of(context: &Context<'_>) -> Coverage {
 fn question(context: &Context<'_>) -> Question {
     let cluster = context.cluster;
     let has_gpus = cluster.hosts.iter().any(|host| !host.gpus.is_empty());
-    let has_ports = cluster.hosts.iter().any(|host| host.nics.iter().any(Nic::is_rdma));
+    let has_map = cluster.fabric.nodes.iter().any(|node| node.is_listed && !node.is_ethernet);
+    let shows_network = |nic: &Nic| {
+        nic.is_rdma()
+            || !nic.modules.is_empty()
+            || nic.qos.source().is_some()
+            || nic.counters.keys().any(|name| Nic::bears_on_rdma(name))
+    };
+    let has_ports = cluster.hosts.iter().any(|host| host.nics.iter().any(shows_network));
     let is_own_test = cluster.measurements.iter().all(|run| run.by_busbw);
     // busbw's own test of the links, or one that cannot show their speed, can only speak of the machine.
     let tests_machine = || {
@@ -64,7 +71,7 @@ fn question(context: &Context<'_>) -> Question {
         Question::Job
     } else if !cluster.measurements.is_empty() {
         if is_own_test && tests_machine() { Question::Machine } else { Question::Run }
-    } else if !has_gpus && (has_ports || cluster.fabric != Default::default()) {
+    } else if has_map || !has_gpus && (has_ports || !cluster.fabric.is_empty()) {
         Question::Fabric
     } else {
         Question::Machine
@@ -291,23 +298,4 @@ fn of_server(context: &Context<'_>) -> Option<Need> {
             Probe::steps("send it one, wait ten seconds, and give its whole log"),
         ),
     })
-}
-
-/// A map of the fabric lists only the links that are up, so it cannot show their states.
-fn of_fabric(cluster: &Cluster, coverage: &mut Coverage) {
-    let on_hosts = cluster.hosts.iter().flat_map(|host| host.nics.iter()).filter(|nic| nic.is_rdma());
-    let ports = on_hosts.chain(cluster.fabric.ports.values()).collect_vec();
-    let is_seen = |port: &&Nic| port.state.is_known() && (port.rate.is_known() || !port.is_usable());
-    let active = ports.iter().filter(|port| is_seen(port) && port.is_usable()).count();
-    if active == 0 || !ports.iter().all(is_seen) || cluster.fabric.cables.len() > ports.len() {
-        coverage
-            .gaps
-            .push(Need::new("each link's state and rate", Probe::steps("give the output of `ibstat` on each host")));
-    } else {
-        coverage.shown.push(if active == 1 {
-            "the one active port runs at a sound rate".into()
-        } else {
-            format!("the {active} active ports run at sound rates")
-        });
-    }
 }

@@ -3,10 +3,11 @@
 use busbw_model::{Bytes, Cluster, Collective, Measurement, measurement::Row};
 use busbw_predict::{
     Scenario,
+    fabric::Network,
     prediction::{self, Assumption, Prediction, Predictor},
 };
 
-use super::price;
+use super::{price, price_in_fabric};
 use crate::{finding::Finding, layers::Layers, wsl};
 
 #[derive(Clone, Debug)]
@@ -37,7 +38,13 @@ impl Headline {
     pub(super) fn of(cluster: &Cluster, findings: &[Finding]) -> Option<Self> {
         let run = main_run(cluster);
         let subject = price::main_host(cluster, findings);
-        let scenario = subject.and_then(|host| price::scenario_on(cluster, host));
+        let mut scenario = subject.and_then(|host| price::scenario_on(cluster, host));
+        // With a map and no job, the figures are for all of the fabric's nodes.
+        if let Some(whole) =
+            (run.is_none() && !cluster.job.node_count.is_known()).then(|| Network::of_all(cluster)).flatten()
+        {
+            scenario = scenario.map(|scenario| scenario.on(whole));
+        }
         let mut predictor = scenario.as_ref().and_then(|scenario| Predictor::new(scenario).ok());
         if Layers::of(cluster, subject.map(|host| &cluster[host])).wsl.is_some() {
             let guesses = predictor.iter_mut().flat_map(|predictor| &mut predictor.assumptions);
@@ -45,10 +52,11 @@ impl Headline {
         }
         let faults: Vec<_> =
             findings.iter().filter(|finding| price::is_fault(finding) && price::applies(finding, subject)).collect();
-        let repaired = scenario
-            .as_ref()
-            .filter(|_| !faults.is_empty())
-            .and_then(|now| Predictor::new(&price::repaired(now, &faults)).ok());
+        let repairs = price_in_fabric::repairs(findings);
+        let repaired = scenario.as_ref().filter(|_| !faults.is_empty() || !repairs.is_empty()).and_then(|now| {
+            let network = now.network.as_ref().and_then(|it| Network::of(cluster, &it.hosts, &repairs));
+            Predictor::new(&Scenario { network, ..price::repaired(now, &faults) }).ok()
+        });
         let collective = run.map_or(Some(Collective::AllReduce), |run| run.collective);
         let figures = |size, measured: Option<&Row>| {
             let predicted = predictor.as_ref().and_then(|predictor| Some(predictor.at(collective?, size)));

@@ -2,10 +2,12 @@
 
 mod coverage;
 mod drain;
+mod fabric_coverage;
 mod fold;
 mod headline;
 mod peer_access;
 mod price;
+mod price_in_fabric;
 mod ranking;
 mod running;
 mod slow_job;

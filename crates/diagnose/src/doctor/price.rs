@@ -9,7 +9,7 @@ use busbw_predict::{
 };
 use itertools::Itertools;
 
-use super::headline::main_run;
+use super::{headline::main_run, price_in_fabric::Prices};
 use crate::finding::{Confidence, Cost, Finding, Severity};
 
 /// Each price takes several predictions, so a fleet's long tail of findings goes without.
@@ -23,7 +23,15 @@ pub(super) fn costs<'a>(
 ) -> Vec<Option<Cost>> {
     let main = main_host(cluster, all);
     let mut budget = MOST_PRICED;
+    let mut in_fabric = None;
     let price = |finding: &Finding| {
+        if !finding.cables.is_empty() && budget > 0 {
+            budget -= 1;
+            let prices = in_fabric.get_or_insert_with(|| Prices::new(cluster, all, mended_node(cluster, all, main)));
+            if let Some(cost) = prices.cost(finding) {
+                return Some(cost);
+            }
+        }
         let host = finding.host.or(main).filter(|_| finding.repair.is_some())?;
         budget = budget.checked_sub(1)?;
         let is_rival =
@@ -33,7 +41,17 @@ pub(super) fn costs<'a>(
     wanted.map(price).collect()
 }
 
+/// A whole node with its own faults mended, if its GPUs are known well enough to predict it.
+fn mended_node(cluster: &Cluster, all: &[Finding], host: Option<HostId>) -> Option<Scenario> {
+    let machine =
+        Some(&cluster[host?]).filter(|it| it.gpus.iter().all(|gpu| gpu.spec().is_some()) && !it.nics.is_empty())?;
+    let faults = all.iter().filter(|finding| is_fault(finding) && applies(finding, host)).collect_vec();
+    Some(repaired(&Scenario::observed(cluster, machine), &faults))
+}
+
 fn cost(mut now: Scenario, finding: &Finding, rivals: &[&Finding]) -> Option<Cost> {
+    // The fabric's own faults are priced apart, and must not hide a node's.
+    now.network = None;
     let here = cost_in(&now, finding, rivals);
     let is_free = |cost: &Cost| !cost.is_noticeable();
     if here.as_ref().is_none_or(is_free)
@@ -49,7 +67,8 @@ fn cost(mut now: Scenario, finding: &Finding, rivals: &[&Finding]) -> Option<Cos
 fn cost_in(now: &Scenario, finding: &Finding, rivals: &[&Finding]) -> Option<Cost> {
     let with = |fixed: &[&Finding]| large_all_reduce(&repaired(now, fixed)).ok();
     let (now_gbs, alone) = (with(&[])?, with(&[finding])?);
-    let mut cost = Cost { now_gbs, fixed_gbs: alone.max(now_gbs), nodes: now.nodes, masked_by: Vec::new() };
+    let mut cost =
+        Cost { now_gbs, fixed_gbs: alone.max(now_gbs), nodes: now.nodes, masked_by: Vec::new(), in_fabric: None };
     if alone / now_gbs >= NOTICEABLE || rivals.is_empty() {
         return Some(cost);
     }

@@ -3,6 +3,7 @@
 mod probe;
 mod subject;
 mod suspicion;
+mod work;
 
 use std::{fmt, sync::Arc};
 
@@ -14,6 +15,7 @@ pub use self::{
     probe::{Need, Probe},
     subject::Subject,
     suspicion::{Component, ComponentKind, Suspicion, Symptom},
+    work::{CableWork, FabricCost, Site, Task},
 };
 
 /// A rule words its finding once, from typed facts. Whatever code needs of it is a field, never the words.
@@ -52,6 +54,8 @@ pub struct Finding {
     pub found_on: Vec<HostName>,
     pub repair: Option<Repair>,
     pub suspicion: Option<Suspicion>,
+    /// The cables that it is about, where a map shows them.
+    pub cables: Vec<CableWork>,
     /// The same in a few words, for a checklist.
     pub brief: Option<String>,
 }
@@ -69,6 +73,8 @@ pub enum Topic {
     /// A network link's errors and drops.
     LinkErrors,
     Congestion,
+    /// Which cable goes where.
+    Cabling,
     /// What one job or benchmark showed.
     Results,
     /// How a job's processes ended, and what they warned of.
@@ -132,6 +138,7 @@ pub struct Cost {
     pub nodes: u32,
     /// Other findings that hide this one's cost; `fixed_gbs` needs them fixed too.
     pub masked_by: Vec<&'static str>,
+    pub in_fabric: Option<FabricCost>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -170,6 +177,7 @@ impl Finding {
             host: None,
             repair: None,
             suspicion: None,
+            cables: Vec::new(),
             brief: None,
         }
     }

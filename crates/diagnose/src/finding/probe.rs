@@ -25,6 +25,7 @@ impl Probe {
     /// Makes PyTorch record each rank's calls, and write them out when one times out.
     pub const RECORD_CALLS: Self = Self::command("busbw run --record dumps -- <your job>");
     pub const LIVE: Self = Self::command("sudo busbw");
+    pub const FABRIC: Self = Self::command("sudo busbw --fabric");
     pub const MEASURE: Self = Self::command("sudo busbw --measure");
     pub const ALL_REDUCE: Self = Self::command("busbw bench all-reduce");
     /// The log that settles most doubts.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use busbw_model::{
     BusId, HostName, Machine,
-    fabric::{CableEnd, FabricNode},
+    fabric::CableEnd,
     machine::{DeviceRef, Gpu, Nic},
 };
 use busbw_predict::routes::gpu_number;
@@ -35,9 +35,8 @@ impl Subject {
 
     pub fn host(&self) -> Option<&HostName> {
         match self {
-            Self::Host(name) | Self::CableEnd(CableEnd { node: FabricNode::Adapter { host: Some(name), .. }, .. }) => {
-                Some(name)
-            }
+            Self::Host(name) => Some(name),
+            Self::CableEnd(end) => end.host.as_ref(),
             Self::Component(component) => component.node(),
             _ => None,
         }
@@ -84,15 +83,7 @@ impl fmt::Display for Subject {
             Self::Device(DeviceRef::Address(address)) => address.fmt(f),
             Self::Device(DeviceRef::GpuIndex(index)) => write!(f, "GPU{index}"),
             Self::Device(DeviceRef::Nic(name)) | Self::Interface(name) => name.fmt(f),
-            Self::CableEnd(CableEnd { node: FabricNode::Adapter { host: Some(host), name, .. }, .. }) => {
-                write!(f, "{host} {name}")
-            }
-            Self::CableEnd(CableEnd {
-                node: FabricNode::Adapter { name, .. } | FabricNode::Switch { name, .. },
-                port,
-            }) => {
-                write!(f, "\"{name}\" port {port}")
-            }
+            Self::CableEnd(end) => end.fmt(f),
             Self::Rank(rank) => write!(f, "rank {rank}"),
             Self::Component(component) => component.fmt(f),
         }

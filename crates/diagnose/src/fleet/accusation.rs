@@ -10,10 +10,11 @@ use super::{
     comparison::Comparison,
     locate::{Culprit, Leftover, Part},
     narrow::narrow,
+    survey::Leaf,
     trial::{Ending, Placement},
 };
 use crate::{
-    finding::{Action, Component, Confidence, Finding, Fix, Probe, Subject, Suspicion, Symptom},
+    finding::{Action, CableWork, Component, Confidence, Finding, Fix, Probe, Site, Subject, Suspicion, Symptom, Task},
     wording::{count, listing},
 };
 
@@ -29,6 +30,8 @@ struct Draft {
     bystanders: Vec<usize>,
     notes: Vec<String>,
     evidence: Vec<Source>,
+    /// The cables on its runs' way that the fabric's own readings show to be faulty.
+    cables: Vec<CableWork>,
 }
 
 struct Accusation<'a> {
@@ -124,19 +127,36 @@ impl Accusation<'_> {
                 (draft.suspicion.gpu, draft.suspicion.bus_id) = (narrowed.gpu.index, narrowed.gpu.bus_id);
                 draft.notes.extend(narrowed.reason);
                 draft.evidence.splice(..0, narrowed.evidence);
-                draft
+                let cable = survey.cable(node, gpu);
+                self.agreeing(draft, |work| cable.is_some() && work.cable == cable)
             }
             Part::Running(node) | Part::Inside(node) | Part::Network(node) => {
                 draft(Component::Node(survey.names[node].clone()))
             }
             Part::Uplinks(leaf) | Part::Leaf(leaf) => {
-                let (name, line) = &survey.leaves[leaf];
+                let Leaf { name, source, switch } = &survey.leaves[leaf];
                 let mut draft = draft(Component::Switch(name.clone()));
                 draft.bystanders.extend(survey.fleet.nodes.iter().positions(|node| node.leaves.contains(&leaf)));
-                draft.evidence.insert(0, (*line).clone());
-                draft
+                draft.evidence.splice(..0, source.clone());
+                self.agreeing(draft, |work| matches!(work.site, Site::Uplink { from, .. } if Some(from) == *switch))
             }
         }
+    }
+
+    /// Blames the cables that `is_on_its_way` picks, if their counters or their rates speak against them too.
+    fn agreeing(&self, mut draft: Draft, is_on_its_way: impl Fn(&CableWork) -> bool) -> Draft {
+        for finding in self.on_nodes.iter().filter(|finding| finding.is_alarm()) {
+            let own =
+                finding.cables.iter().filter(|work| work.task != Task::Check && is_on_its_way(work)).collect_vec();
+            if !own.is_empty() {
+                let cables = listing(own.iter().map(|work| work.cable_words()));
+                draft.notes.push(format!("The fabric's own readings agree: {} is about {cables}.", finding.rule));
+                draft.evidence.splice(..0, finding.evidence.first().cloned());
+                draft.cables.extend(own.into_iter().cloned());
+                draft.confidence = Confidence::Certain;
+            }
+        }
+        draft
     }
 
     fn of_leftovers(&self) -> Vec<Draft> {
@@ -166,7 +186,14 @@ impl Accusation<'_> {
     fn of_path(&self, ends: [usize; 2], samples: &[usize]) -> Draft {
         let path = Component::Path(ends.map(|node| self.fleet.survey.names[node].clone()));
         let draft = self.on_evidence(path, samples, Confidence::Likely, ", though both are fine with other partners");
-        Draft { bystanders: ends.to_vec(), ..draft }
+        let fleet = &self.fleet.survey.fleet;
+        let placements =
+            samples.iter().map(|&at| &self.fleet.sample(at).placements).filter(|it| fleet.crosses_leaves(it));
+        let leaves = placements.flatten().flat_map(|&placement| fleet.leaves(placement));
+        let switches = leaves.filter_map(|leaf| self.fleet.survey.leaves[leaf].switch).collect_vec();
+        let is_on_its_way =
+            |work: &CableWork| matches!(work.site, Site::Uplink { from, .. } if switches.contains(&from));
+        self.agreeing(Draft { bystanders: ends.to_vec(), ..draft }, is_on_its_way)
     }
 
     /// All that its samples tell of a component.
@@ -203,11 +230,18 @@ impl Comparison<'_> {
 impl Draft {
     fn new(component: Component, confidence: Confidence, symptom: Symptom, reason: String) -> Self {
         let suspicion = Suspicion { component, symptom, share: None, gpu: None, bus_id: None, reason };
-        Self { suspicion, confidence, bystanders: Vec::new(), notes: Vec::new(), evidence: Vec::new() }
+        Self {
+            suspicion,
+            confidence,
+            bystanders: Vec::new(),
+            notes: Vec::new(),
+            evidence: Vec::new(),
+            cables: Vec::new(),
+        }
     }
 
     fn into_finding(self, fleet: &Comparison<'_>) -> Finding {
-        let Self { suspicion, confidence, bystanders, notes, evidence } = self;
+        let Self { suspicion, confidence, bystanders, notes, evidence, cables } = self;
         let Suspicion { component, symptom, bus_id, reason, .. } = &suspicion;
         let (action, fix, probe) = advice(component, *symptom);
         let bystanders = bystanders.into_iter().map(|node| Subject::Participant(fleet.survey.names[node].clone()));
@@ -216,10 +250,15 @@ impl Draft {
             .confidence(confidence)
             .subjects(named.chain([component.clone().into()]).chain(bystanders).unique())
             .action(action)
-            .fix(Fix::new(fix))
+            .subjects(cables.iter().flat_map(CableWork::ends).unique().cloned().map(Subject::CableEnd))
+            .fix(Fix::new(if cables.is_empty() {
+                fix.to_owned()
+            } else {
+                format!("mend {}", listing(cables.iter().map(CableWork::cable_words)))
+            }))
             .confirm(probe);
         let breaks = *symptom == Symptom::WrongData || !symptom.is_slowness() && confidence != Confidence::Possible;
-        Finding { notes, evidence, breaks, suspicion: Some(suspicion), ..finding }
+        Finding { notes, evidence, cables, breaks, suspicion: Some(suspicion), ..finding }
     }
 }
 

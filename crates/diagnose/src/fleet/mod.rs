@@ -22,6 +22,5 @@ pub(crate) use comparison::ending_line;
 pub use levels::{Level, Status};
 pub use locate::{LocatedFaults, Part, locate};
 pub use next_runs::NextRun;
-pub(crate) use survey::natural;
 pub use survey::{GpuPlace, SMALLEST_JUDGED, Survey};
 pub use trial::{Ending, Fleet, GpuSet, Node, Placement, Trial};

@@ -11,7 +11,7 @@ use super::{
     survey::{GpuPlace, Survey},
     trial::{GpuSet, Placement},
 };
-use crate::finding::{Component, Finding, Subject, Topic};
+use crate::finding::{CableWork, Component, Finding, Subject, Task, Topic};
 
 /// ib_write_bw reaches over 90% of a sound port's rate.
 const SOUND_SHARE_OF_LINE_RATE: f64 = 0.82;
@@ -56,7 +56,8 @@ pub(super) fn narrow(fleet: &Comparison<'_>, on_nodes: &[Finding], part: Part, n
             format!("Bandwidth alone cannot tell the NIC of {gpu} from its cable, or from the GPU's own PCIe link.");
         (Piece::Nic, Some(reason))
     });
-    let port = nic.map_or_else(|| device.clone(), |nic| DeviceRef::Nic(nic.name.clone()));
+    let on_map = survey.cable(node, number).map(|cable| fleet.cluster.fabric.ends(cable)[0].device.to_string());
+    let port = nic.map(|nic| nic.name.clone()).or(on_map).map_or_else(|| device.clone(), DeviceRef::Nic);
     let component = match piece {
         Piece::Gpu => Component::Gpu(host, device),
         Piece::Nic => Component::Nic(host, port),
@@ -83,6 +84,11 @@ fn by_doctor_or_runs(
     }
     if matches!(part, Part::Gpu(..)) || fleet.faults.culprits.iter().any(|it| it.part == Part::Gpu(node, number)) {
         return Some((Piece::Gpu, None));
+    }
+    let cable = survey.cable(node, number);
+    let is_bad = |work: &CableWork| work.task == Task::Replace && cable.is_some() && work.cable == cable;
+    if let Some(finding) = on_nodes.iter().find(|it| it.is_alarm() && it.cables.iter().any(is_bad)) {
+        return found(Piece::Cable, finding);
     }
     if let Some(finding) =
         survey.nic(node, number).and_then(|nic| about(nic.into()).or_else(|| about(nic.bus_id?.into())))

@@ -62,8 +62,18 @@ fn survey(fleet: &Fleet, round: usize) -> Vec<Batch> {
     if let Some(busiest) = order.iter().position_max_by_key(|&&node| met[node].len()).filter(|_| order.len() % 2 == 1) {
         order.remove(busiest);
     }
-    let suits =
-        |a: usize, b: usize| !met[a].contains(&b) && (!has_leaves || stays_below == (leaf(fleet, a) == leaf(fleet, b)));
+    // The first round climbs as high as the fabric goes, and the second stays below the cores.
+    let pod = |node: usize| fleet.nodes[node].pod;
+    let pods = order.iter().map(|&node| (pod(node), leaf(fleet, node))).unique().counts_by(|(pod, _)| pod);
+    let has_cores = pods.len() > 1 && pods.values().all(|&leaves| leaves > 1);
+    if has_cores && round == 1 {
+        order.sort_by_key(|&node| pod(node));
+    }
+    let suits = |a: usize, b: usize| {
+        !met[a].contains(&b)
+            && (!has_leaves || stays_below == (leaf(fleet, a) == leaf(fleet, b)))
+            && (!has_cores || (round == 0) != (pod(a) == pod(b)))
+    };
     let rails = |(a, b): (usize, usize)| on_rails(fleet, a, b, fleet.nodes[a].gpus);
     in_turns(pair_up(order, suits).into_iter().map(rails))
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use busbw_model::{
     BusId, Bytes, Cluster, HostName, Machine, Measurement, Source,
-    fabric::FabricNode,
+    fabric::{CableId, HostPort, NodeId},
     job::Rank,
-    machine::{Device, Nic},
+    machine::Nic,
+    natural_order,
 };
-use busbw_predict::routes::{self, GpuLinks};
+use busbw_predict::routes;
 use itertools::Itertools;
 
 use super::trial::{Ending, Fleet, GpuSet, Node, Placement, Trial};
@@ -25,10 +26,19 @@ pub struct Survey<'a> {
     pub runs: Vec<&'a Measurement>,
     /// The runs that had one rank, or do not list their hosts.
     pub left_out: Vec<&'a Measurement>,
-    /// Each leaf's name, and a line that names it.
-    pub leaves: Vec<(String, &'a Source)>,
+    pub leaves: Vec<Leaf>,
+    /// For each node, the cable of each GPU.
+    cables: Vec<Vec<Option<CableId>>>,
     /// For each node, its GPUs with their numbers.
     gpus: Vec<BTreeMap<GpuPlace, u32>>,
+}
+
+pub struct Leaf {
+    pub name: String,
+    /// A line that names it.
+    pub source: Option<Source>,
+    /// `None` if only Slurm tells of it.
+    pub switch: Option<NodeId>,
 }
 
 /// A GPU as well as the evidence tells it. A device number is the last resort, since each job counts its own.
@@ -44,8 +54,10 @@ impl<'a> Survey<'a> {
         let by_name: HashMap<_, _> =
             cluster.hosts.iter().filter_map(|host| Some((host.name.as_ref()?, host))).collect();
         let names = by_name.keys().copied().chain(cluster.job.lost_hosts.keys());
-        let names =
-            names.chain(runs.iter().flat_map(|run| run.hosts())).unique().sorted_by_key(|name| natural(name.as_str()));
+        let names = names
+            .chain(runs.iter().flat_map(|run| run.hosts()))
+            .unique()
+            .sorted_by(|a, b| natural_order(a.as_str(), b.as_str()));
         let names = names.collect_vec();
         let nodes: HashMap<_, _> = names.iter().enumerate().map(|(node, &name)| (name, node)).collect();
         let machines = names.iter().map(|name| by_name.get(name).copied()).collect_vec();
@@ -53,10 +65,12 @@ impl<'a> Survey<'a> {
         let node = |(name, gpus): (&&HostName, &BTreeMap<GpuPlace, u32>)| Node {
             gpus: gpus.values().copied().collect(),
             leaves: Vec::new(),
+            pod: None,
             is_lost: cluster.job.lost_hosts.contains_key(*name),
         };
         let fleet = Fleet { nodes: names.iter().zip(&gpus).map(node).collect(), trials: Vec::new() };
-        let mut survey = Self { fleet, names, machines, runs, left_out, leaves: Vec::new(), gpus };
+        let cables = vec![Vec::new(); names.len()];
+        let mut survey = Self { fleet, names, machines, runs, left_out, leaves: Vec::new(), cables, gpus };
         survey.place_on_leaves(cluster, &nodes);
         let mut kinds = HashMap::new();
         let trial = |&run: &&Measurement| {
@@ -82,16 +96,16 @@ impl<'a> Survey<'a> {
         found.map_or(GpuPlace { bus_id: None, index: Some(number) }, |(id, _)| *id)
     }
 
-    /// The RDMA port that NCCL would use for a GPU: the nearest, and among equally near ones each in turn.
+    /// The RDMA port that NCCL would use for a GPU.
     pub fn nic(&self, node: usize, number: u32) -> Option<&'a Nic> {
         let (machine, id) = (self.machines[node]?, self.gpu(node, number));
         let place = machine.gpus.iter().position(|gpu| GpuPlace { bus_id: gpu.bus_id, index: gpu.index } == id)?;
-        let ports = machine.nics.iter().filter(|nic| nic.is_rdma() && nic.is_usable());
-        let ports = ports.filter(|nic| machine.software.variables.selects("NCCL_IB_HCA", &nic.name));
-        let links = GpuLinks::of(machine);
-        let distance = |nic: &&Nic| routes::label(machine, &links, Device::Gpu(&machine.gpus[place]), Device::Nic(nic));
-        let nearest = ports.filter(|nic| distance(nic).is_some()).min_set_by_key(distance);
-        nearest.get(place.checked_rem(nearest.len())?).copied()
+        routes::nic_of_gpu(machine, place)
+    }
+
+    /// The cable that a GPU's traffic takes, where a map shows it.
+    pub fn cable(&self, node: usize, number: u32) -> Option<CableId> {
+        self.cables[node].get(number as usize).copied().flatten()
     }
 
     fn placements(&self, run: &Measurement, nodes: &HashMap<&HostName, usize>) -> Vec<Placement> {
@@ -123,38 +137,39 @@ impl<'a> Survey<'a> {
 
     /// Cables tell each port's leaf, and go before Slurm's one leaf for each node.
     fn place_on_leaves(&mut self, cluster: &'a Cluster, nodes: &HashMap<&HostName, usize>) {
-        let (mut numbers, mut ports) = (HashMap::new(), BTreeMap::<usize, Vec<(&str, usize)>>::new());
-        let mut number = |guid: Option<u64>, name: &'a str, source| {
-            *numbers.entry((guid, name)).or_insert_with(|| {
-                // Unmanaged switches all have their maker's name.
-                let is_taken = self.leaves.iter().any(|(other, _)| other == name);
-                let name = guid.filter(|_| is_taken).map_or(name.to_owned(), |guid| format!("{name} {guid:#x}"));
-                self.leaves.push((name, source));
-                self.leaves.len() - 1
-            })
-        };
-        for cable in &cluster.fabric.cables {
-            if let [FabricNode::Switch { guid, name }, FabricNode::Adapter { host: Some(host), name: port, .. }] =
-                cable.ends.each_ref().map(|end| &end.node)
-                && let Some(&node) = nodes.get(host)
-            {
-                ports.entry(node).or_default().push((port, number(Some(*guid), name, &cable.source)));
-            }
-        }
-        for switch in &cluster.fabric.switches {
-            for &node in switch.hosts.iter().filter_map(|host| nodes.get(host)) {
-                ports.entry(node).or_insert_with(|| vec![("", number(None, &switch.name, &switch.source))]);
-            }
-        }
-        for (node, mut ports) in ports {
-            ports.sort_by_key(|(name, _)| natural(name));
+        let (fabric, mut numbers) = (&cluster.fabric, HashMap::new());
+        for (host, &node) in fabric.layout.hosts.iter().filter_map(|host| Some((host, nodes.get(&host.name)?))) {
+            let rails = fabric.layout.kinds[host.kind].rails.iter().positions(|rail| rail.carries_jobs).collect_vec();
             let count = self.fleet.nodes[node].gpus.iter().last().map_or(1, |last| last as usize + 1);
-            let leaf = |gpu: usize| {
-                let named = self.nic(node, gpu as u32).and_then(|nic| ports.iter().find(|(name, _)| *name == nic.name));
-                named.unwrap_or(&ports[gpu * ports.len() / count]).1
+            let port_of = |gpu: usize| {
+                let is_its = |port: &&HostPort, nic| {
+                    fabric.nics.get(&port.port).is_some_and(|&(id, at)| std::ptr::eq(&cluster[id].nics[at], nic))
+                };
+                let by_pci =
+                    self.nic(node, gpu as u32).and_then(|nic| host.ports.iter().find(|port| is_its(port, nic)));
+                by_pci.or_else(|| host.on_rail(*rails.get(gpu * rails.len() / count)?))
             };
-            let is_one_leaf = ports.iter().map(|(_, leaf)| leaf).all_equal();
-            self.fleet.nodes[node].leaves = if is_one_leaf { vec![ports[0].1] } else { (0..count).map(leaf).collect() };
+            let ports = (0..count).map(port_of).collect_vec();
+            let mut leaf = |port: &HostPort| {
+                *numbers.entry(port.leaf).or_insert_with(|| {
+                    let (name, source) = (fabric[port.leaf].name.to_string(), fabric.source_of(port.cable));
+                    self.leaves.push(Leaf { name, source, switch: Some(port.leaf) });
+                    self.leaves.len() - 1
+                })
+            };
+            let leaves = ports.iter().map(|port| leaf(port.unwrap_or(&host.ports[0]))).collect_vec();
+            let own = &mut self.fleet.nodes[node];
+            own.pod = fabric.layout.place(ports[0].unwrap_or(&host.ports[0]).leaf).map(|place| place.family);
+            own.leaves = if leaves.iter().all_equal() { vec![leaves[0]] } else { leaves };
+            self.cables[node] = ports.iter().map(|port| port.map(|port| port.cable)).collect();
+        }
+        for switch in &fabric.switches {
+            let below = switch.hosts.iter().filter_map(|host| nodes.get(host).copied());
+            let unplaced = below.filter(|&node| self.fleet.nodes[node].leaves.is_empty()).collect_vec();
+            unplaced.iter().for_each(|&node| self.fleet.nodes[node].leaves = vec![self.leaves.len()]);
+            if !unplaced.is_empty() {
+                self.leaves.push(Leaf { name: switch.name.clone(), source: Some(switch.source.clone()), switch: None });
+            }
         }
     }
 }
@@ -193,10 +208,4 @@ fn number_gpus<'a>(
         }
     }
     all
-}
-
-/// The key that puts `n2` before `n10`.
-pub(crate) fn natural(name: &str) -> Vec<(usize, &[u8])> {
-    let pieces = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    pieces.map(|piece| (if piece[0].is_ascii_digit() { piece.len() } else { 0 }, piece)).collect()
 }

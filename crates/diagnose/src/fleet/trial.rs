@@ -14,6 +14,8 @@ pub struct Node {
     pub gpus: GpuSet,
     /// The leaf switch of each GPU's NIC, or one for them all, or none without a map.
     pub leaves: Vec<usize>,
+    /// The same for nodes whose leaves share their spines, where a map shows those.
+    pub pod: Option<u32>,
     /// It is dead or out of reach, which explains every run that failed with it.
     pub is_lost: bool,
 }

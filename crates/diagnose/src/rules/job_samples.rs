@@ -57,6 +57,15 @@ pub fn readings(counter: &str, counts: &[u64]) -> String {
     counts.iter().map(|count| format!("# Port counters: Lid 5 port 1\n{counter}:......{count}\n")).collect()
 }
 
+/// Two runs of `ethtool -S` on eth2, a minute apart.
+pub fn statistics(counters: &[(&str, [u64; 2])]) -> String {
+    let run = |minute: usize| {
+        let counts = counters.iter().map(|(name, counts)| format!("     {name}: {}\n", counts[minute])).join("");
+        format!("$ date\nMon Mar  2 08:0{minute}:00 UTC 2026\n$ ethtool -S eth2\n{counts}")
+    };
+    run(0) + &run(1)
+}
+
 /// A matrix of GPUs that all meet at `between`, with one NIC for each cell of `to_nics` on every row.
 pub fn matrix(gpus: usize, between: &str, to_nics: &[&str], affinity: &str) -> String {
     let names = (0..gpus).map(|gpu| format!("GPU{gpu}")).chain((0..to_nics.len()).map(|nic| format!("mlx5_{nic}")));

@@ -1,5 +1,6 @@
 //! The rules, one file each. Between equally likely causes, the order here decides.
 
+mod fabric;
 mod fleet;
 mod gpu;
 mod gpu_links;
@@ -38,6 +39,7 @@ pub static AREAS: &[Area] = &[
     Area { name: "GPU", rules: gpu::RULES },
     Area { name: "Host", rules: host::RULES },
     Area { name: "Network", rules: network::RULES },
+    Area { name: "Fabric", rules: fabric::RULES },
     Area { name: "Software", rules: software::RULES },
     Area { name: "Serving", rules: serving::RULES },
     Area { name: "Results", rules: results::RULES },

@@ -91,7 +91,7 @@ impl Tally {
 impl FatTree {
     fn new(nodes: usize, seed: usize) -> Self {
         let per_leaf = if nodes < 256 { 8 } else { 32 };
-        let node = |at| Node { gpus: (0..GPUS).collect(), leaves: vec![at / per_leaf], is_lost: false };
+        let node = |at| Node { gpus: (0..GPUS).collect(), leaves: vec![at / per_leaf], ..Node::default() };
         let fleet = Fleet { nodes: (0..nodes).map(node).collect(), trials: Vec::new() };
         Self { fleet, per_leaf, faults: BTreeMap::new(), draws: (1000 + seed, 0) }
     }

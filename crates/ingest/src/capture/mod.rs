@@ -17,9 +17,9 @@ mod view;
 
 use std::io;
 
-use busbw_model::{Cluster, HostName, InputProblem, Machine, ProblemKind};
+use busbw_model::{Cluster, HostName, InputProblem, LogTime, Machine, ProblemKind};
 use busbw_stored::{
-    Capture, MachinePart, Sample, cluster::ClusterRecord, processes::ProcessRecord, results::SavedResults,
+    Capture, MachinePart, Sample, ToolRun, cluster::ClusterRecord, processes::ProcessRecord, results::SavedResults,
 };
 
 use crate::reader::Evidence;
@@ -28,6 +28,7 @@ pub(crate) use self::table::CsvResults;
 use self::view::View;
 use crate::{
     Ingest,
+    paste::Paste,
     reader::Found,
     resolve::{self, Digest},
 };
@@ -156,7 +157,7 @@ impl Ingest {
         let texts = [("dmesg", capture.kernel_log.as_deref()), ("NCCL log", nccl_log), (VIRTUAL_TOPOLOGY, topology)];
         for (title, text) in texts {
             // A log with nothing of note in it is no problem, so only what is found is taken over.
-            let Cluster { mut hosts, fabric, mut job, measurements, conflicts, .. } =
+            let Cluster { mut hosts, mut job, measurements, conflicts, .. } =
                 crate::read_text(title, text.unwrap_or_default());
             for machine in &mut hosts {
                 machine.name.clone_from(&host);
@@ -165,9 +166,30 @@ impl Ingest {
             }
             // The log is that of a short test in a process of its own, which is no other job.
             job.ranks.iter_mut().for_each(|rank| (rank.pid, rank.host) = (None, host.clone()));
-            let evidence = Evidence { hosts, fabric, job, measurements, conflicts, problems: Vec::new() };
+            let evidence = Evidence { hosts, job, measurements, conflicts, ..Evidence::default() };
             self.accept(&file, digest, vec![Found { format: Found::NO_FORMAT, evidence }]);
         }
+        capture.fabric.iter().for_each(|run| self.read_tool_run(name, digest, host.as_ref(), run));
+    }
+
+    fn read_tool_run(&mut self, name: &str, digest: Digest, host: Option<&HostName>, run: &ToolRun) {
+        if let Some(failure) = &run.failure {
+            return self.problem(name, &format!("`{}` gave no evidence: {failure}", run.command));
+        }
+        let time = run.taken_at.map(LogTime::Zoned);
+        let title = format!("{} at {}", run.command, time.and_then(LogTime::clock).unwrap_or_default());
+        let mut paste = Paste::new(crate::printable(&title).into());
+        paste.line(0, &format!("$ {}", run.command));
+        (1..)
+            .zip(run.output.lines())
+            .filter(|(_, line)| !line.is_empty())
+            .for_each(|(number, line)| paste.line(number, line));
+        let (mut found, _) = paste.finish();
+        for Found { evidence, .. } in &mut found {
+            evidence.hosts.iter_mut().for_each(|machine| machine.name = host.cloned());
+            evidence.fabric.sweeps.iter_mut().for_each(|seen| seen.sweep.time = time);
+        }
+        self.accept(&crate::printable(name).into(), digest, found);
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use busbw_model::{
-    BusId, Counters, Fact, LineRate, Machine,
+    BusId, Counter, Counters, Fact, LineRate, Machine,
+    fabric::IbCounter,
     machine::{Gid, LinkLayer, Nic, PhysicalState, PortState},
 };
 use busbw_stored::paths::{ETHTOOL_STATISTICS, Place};
@@ -152,5 +153,10 @@ fn add_interface<'a>(view: &View<'a>, name: &str, directory: &Directory<'a>, nic
 }
 
 fn counters_of<'a>(view: &View<'a>, files: impl Iterator<Item = (&'a str, File<'a>)>) -> Counters<String> {
-    files.filter_map(|(name, file)| Some((name.to_owned(), view.counter(file, File::count)?))).collect()
+    let counter = |(name, file): (&str, File<'a>)| {
+        let counter = view.counter(file, File::count)?;
+        let bits = IbCounter::named(name).map(IbCounter::bits);
+        Some((name.to_owned(), bits.into_iter().fold(counter, Counter::of_width)))
+    };
+    files.filter_map(counter).collect()
 }

@@ -4,7 +4,7 @@ use busbw_model::Source;
 use serde_json::Value;
 
 use super::{LogLine, Step, Text, strings};
-use crate::{hardware, job, limits, reader::Found, snapshot};
+use crate::{fabric, hardware, job, limits, reader::Found, snapshot};
 
 /// A valid document, whatever state it was pasted in.
 pub struct Json<'a> {
@@ -105,6 +105,7 @@ impl Scanner {
             .iter()
             .chain(job::JSON_FORMATS)
             .chain(snapshot::JSON_FORMATS)
+            .chain(fabric::JSON_FORMATS)
             .find_map(|read| read(&json))
             .or_else(|| {
                 let strings = strings::of_document(&text.content);

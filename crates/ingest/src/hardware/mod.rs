@@ -2,6 +2,7 @@
 
 mod amd;
 mod copy_tests;
+mod dcgm;
 mod hwloc;
 mod kernel;
 mod listings;
@@ -31,11 +32,12 @@ pub const XML_FORMATS: &[XmlFormat] = &[
     XmlFormat { root: "nvidia_smi_log", read: nvidia::read_xml },
     XmlFormat { root: "topology", read: hwloc::read },
 ];
-pub const JSON_FORMATS: &[JsonFormat] = &[copy_tests::read_nvbandwidth_json];
+pub const JSON_FORMATS: &[JsonFormat] = &[copy_tests::read_nvbandwidth_json, dcgm::read_json];
 
 pub fn readers() -> Vec<Box<dyn Reader>> {
     vec![
         Box::<crate::machine_file::MachineFile>::default(),
+        Box::<dcgm::Table>::default(),
         Box::<lspci::Listing>::default(),
         Box::<lspci::Tree>::default(),
         Box::<nvidia::Topology>::default(),

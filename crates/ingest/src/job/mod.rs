@@ -4,7 +4,7 @@ mod cluster;
 mod nccl_graph;
 mod nccl_log;
 mod nccl_tests;
-mod rdma;
+pub mod rdma;
 mod setup;
 mod shell;
 mod step_times;
@@ -18,7 +18,7 @@ pub use shell::Shell;
 use crate::reader::{Found, JsonFormat, Reader, XmlFormat};
 
 pub const XML_FORMATS: &[XmlFormat] = &[XmlFormat { root: "graphs", read: nccl_graph::read }];
-pub const JSON_FORMATS: &[JsonFormat] = &[nccl_tests::json::read, rdma::mlxlink::read_json];
+pub const JSON_FORMATS: &[JsonFormat] = &[nccl_tests::json::read];
 
 pub fn readers() -> Vec<Box<dyn Reader>> {
     let own: [Box<dyn Reader>; 3] = [

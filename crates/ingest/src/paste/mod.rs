@@ -104,6 +104,10 @@ impl Paste {
 
     fn take(&mut self, number: u32, raw: &str, host: Option<&str>) {
         let text = scrub::characters(raw);
+        if self.waiting.is_empty() && !text.contains('&') && self.transcript.continue_listing(number, &text) {
+            self.wrapping.line(&text, true);
+            return self.count.add(true);
+        }
         // NCCL's lines are nearly all of a large input, and name their own host, so they skip the rest.
         let log = if self.waiting.is_empty() { self.read_log(number, &text) } else { Some(Log::of(&text)) };
         if let Some(log) = log {

@@ -13,7 +13,7 @@ pub struct Prompt<'a> {
 
 /// Programs whose output comes from other hosts than the one at the prompt.
 const REMOTE: [&str; 9] = ["mpirun", "mpiexec", "srun", "sbatch", "horovodrun", "pdsh", "clush", "kubectl", "ansible"];
-const PROGRAMS: [&str; 46] = [
+const PROGRAMS: [&str; 51] = [
     "nvidia-smi",
     "rocm-smi",
     "amd-smi",
@@ -27,6 +27,11 @@ const PROGRAMS: [&str; 46] = [
     "ibdev2netdev",
     "ibnetdiscover",
     "iblinkinfo",
+    "ibqueryerrors",
+    "ibdiagnet",
+    "mlnx_qos",
+    "lldpctl",
+    "dcgmi",
     "rdma",
     "show_gids",
     "perfquery",

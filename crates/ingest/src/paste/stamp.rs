@@ -31,6 +31,22 @@ pub fn time(text: &str) -> Option<LogTime> {
     Some(zoned().map_or(LogTime::Dated { year, month, day, clock }, LogTime::Zoned))
 }
 
+/// A line that `date` printed: `Mon Dec 28 08:00:00 UTC 2026`, or `Mon 28 Dec 2026 08:00:00 AM UTC`.
+pub fn printed_date(line: &str) -> Option<LogTime> {
+    const DAYS: [&str; 7] = ["Mon ", "Tue ", "Wed ", "Thu ", "Fri ", "Sat ", "Sun "];
+    DAYS.iter().find(|day| line.len() <= 36 && line.starts_with(**day))?;
+    let words = || line.split_ascii_whitespace();
+    let number = |digits: fn(usize) -> bool| words().find(|it| digits(it.len()) && it.parse::<u16>().is_ok());
+    let (year, day) = (number(|digits| digits == 4)?.parse().ok(), number(|digits| digits <= 2)?.parse().ok()?);
+    let month = MONTHS.iter().position(|month| words().any(|word| word == *month))? as i8 + 1;
+    let clock: civil::Time = words().find(|word| word.contains(':'))?.parse().ok()?;
+    let hour = match words().find(|word| matches!(*word, "AM" | "PM")) {
+        Some(half) => clock.hour() % 12 + if half == "PM" { 12 } else { 0 },
+        None => clock.hour(),
+    };
+    Some(LogTime::Dated { year, month, day, clock: clock.with().hour(hour).build().ok()? })
+}
+
 /// The global rank of PyTorch's `[rank3]:` or Open MPI's `[1,3]<stderr>:`.
 ///
 /// srun's `3:` counts tasks, and a task may be a whole node's launcher.

@@ -5,12 +5,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use busbw_model::{HostName, first_bytes};
+use busbw_model::{HostName, LogTime, first_bytes};
 
-use super::{prefix, prompt, scrub};
+use super::{prefix, prompt, scrub, stamp};
 use crate::{
     document::{Documents, LogLine},
-    hardware,
+    fabric, hardware,
     job::{self, NcclLogs, Shell},
     reader::{Claim, Found, Line, Reader},
 };
@@ -31,6 +31,8 @@ pub struct Transcript {
     lines_of_documents: Vec<LogLine>,
     /// Whether the last line was a document's or a setting, and so can be no error as well.
     is_whole_format: bool,
+    /// The reader that took the last line, if that had no prefix and is part of a long listing.
+    listing: Option<usize>,
 }
 
 /// The output of one command, or all that comes before the first.
@@ -43,6 +45,8 @@ struct Stretch {
     has_output: bool,
     /// Whether the command stood behind a learned prefix.
     is_behind_prefix: bool,
+    /// What `date` last printed, here or in an earlier stretch.
+    clock: Option<LogTime>,
 }
 
 struct Readers {
@@ -83,6 +87,7 @@ impl Transcript {
             found: Vec::new(),
             lines_of_documents: Vec::new(),
             is_whole_format: false,
+            listing: None,
             file,
         }
     }
@@ -101,6 +106,7 @@ impl Transcript {
 
     /// Offers a line to the readers of formats. One that none takes may be offered again without more of its prefix.
     pub fn offer(&mut self, record: &Record<'_>) -> Use {
+        self.listing = None;
         if scrub::is_fence(record.text) {
             self.fence();
             return Use::Boundary;
@@ -114,6 +120,15 @@ impl Transcript {
         } else {
             self.output(record, &text)
         }
+    }
+
+    /// Gives a bare line straight to the reader that took the last one, if that is in a long listing.
+    ///
+    /// Returns whether it took this one too. Seeking prefixes, commands and errors costs more than reading the line.
+    pub fn continue_listing(&mut self, number: u32, text: &str) -> bool {
+        let (Some(at), host) = (self.listing, &self.stretch.host) else { return false };
+        let line = self.stretch.line(&self.file, &Record { number, ..Record::default() }, text, host.as_ref());
+        self.readers.get_mut(host).is_some_and(|readers| readers.of_lines[at].read(&line) == Claim::Mine)
     }
 
     /// Seeks errors in the line that was last offered, and returns whether anything was made of it.
@@ -159,7 +174,7 @@ impl Transcript {
         command.truncate(first_bytes(command, COMMAND_LENGTH).len());
         if !self.stretch.command_goes_on {
             let (file, number, host) = (&self.file, self.stretch.command_line, self.stretch.host.as_ref());
-            self.shell.command(&Line { file, number, text: command, prefix: "", host, command: None });
+            self.shell.command(&Line { file, number, text: command, prefix: "", host, command: None, clock: None });
             self.logs.command();
         }
         true
@@ -170,13 +185,17 @@ impl Transcript {
             self.close_readers();
         }
         self.stretch.has_output = true;
+        self.stretch.clock = stamp::printed_date(text).or(self.stretch.clock);
         let host = self.stretch.host_of(record);
         let line = self.stretch.line(&self.file, record, text, host.as_ref());
         let readers = self.readers.entry(host.clone()).or_insert_with(Readers::new);
         self.is_whole_format = readers.documents.read(&line) == Claim::Mine || self.shell.read(&line) == Claim::Mine;
         self.lines_of_documents.append(&mut readers.documents.log_lines);
-        let is_claimed = self.is_whole_format || readers.of_lines.iter_mut().any(|it| it.read(&line) == Claim::Mine);
-        if is_claimed { Use::Format } else { Use::None }
+        let mut of_lines = readers.of_lines.iter_mut().filter(|_| !self.is_whole_format);
+        let taker = of_lines.position(|it| it.read(&line) == Claim::Mine);
+        let is_bare = record.prefix.is_empty() && host == self.stretch.host;
+        self.listing = taker.filter(|&at| is_bare && readers.of_lines[at].is_in_listing());
+        if self.is_whole_format || taker.is_some() { Use::Format } else { Use::None }
     }
 
     /// The end of a block ends its command's output, unless that is still to come in the next block.
@@ -189,7 +208,7 @@ impl Transcript {
     pub fn end_stretch(&mut self) {
         self.close_readers();
         self.shell.command_ended();
-        self.stretch = Stretch::default();
+        self.stretch = Stretch { clock: self.stretch.clock, ..Stretch::default() };
     }
 
     fn close_readers(&mut self) {
@@ -212,7 +231,12 @@ impl Readers {
     fn new() -> Self {
         Self {
             documents: Documents::default(),
-            of_lines: crate::snapshot::readers().into_iter().chain(job::readers()).chain(hardware::readers()).collect(),
+            of_lines: crate::snapshot::readers()
+                .into_iter()
+                .chain(fabric::readers())
+                .chain(job::readers())
+                .chain(hardware::readers())
+                .collect(),
         }
     }
 }
@@ -230,7 +254,15 @@ impl Stretch {
         text: &'a str,
         host: Option<&'a HostName>,
     ) -> Line<'a> {
-        Line { file, number: record.number, text, prefix: record.prefix, host, command: self.command.as_deref() }
+        Line {
+            file,
+            number: record.number,
+            text,
+            prefix: record.prefix,
+            host,
+            command: self.command.as_deref(),
+            clock: self.clock,
+        }
     }
 }
 

@@ -54,8 +54,7 @@ pub fn on_host(machine: &Machine) -> Vec<Conflict> {
 
 pub fn in_fabric(fabric: &Fabric) -> Vec<Conflict> {
     let mut list = List::default();
-    fabric.ports.values().for_each(|port| list.port(port));
-    fabric.cables.iter().for_each(|cable| list.add(&cable.rate, "rate", &|| "a cable".to_owned()));
+    fabric.details.values().for_each(|port| list.port(port));
     list.0
 }
 

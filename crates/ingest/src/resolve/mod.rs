@@ -43,7 +43,7 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
     fragments.iter_mut().for_each(|fragment| names.respell(&mut fragment.evidence));
 
     let mut whole = Cluster::default();
-    let mut hosts = Hosts::default();
+    let (mut hosts, mut sightings) = (Hosts::default(), Vec::new());
     let (mut named, mut unnamed) = (Vec::new(), Unnamed::default());
     for Fragment { file, format, evidence, .. } in fragments {
         for machine in evidence.hosts {
@@ -61,7 +61,7 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
                 None => unnamed.add_rank(rank, &file),
             }
         }
-        whole.fabric.merge(evidence.fabric, &mut whole.conflicts);
+        sightings.extend((!evidence.fabric.is_empty()).then_some(evidence.fabric));
         whole.job.merge(evidence.job, &mut whole.conflicts);
         whole.measurements.extend(evidence.measurements);
         whole.conflicts.found.extend(evidence.conflicts.found);
@@ -80,7 +80,7 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
         whole.conflicts.found.extend(disagreements::on_host(&machine));
         whole.hosts.push(machine);
     }
-    fabric::resolve(&mut whole.fabric);
+    fabric::resolve(sightings, &mut whole);
     whole.conflicts.found.extend(disagreements::in_fabric(&whole.fabric));
     ranks::resolve(&mut whole);
     count_ranks_and_nodes(&mut whole);

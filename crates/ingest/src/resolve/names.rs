@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use busbw_model::{HostName, fabric::FabricNode};
+use busbw_model::HostName;
 
 use super::{Digest, Fragment};
 use crate::reader::Evidence;
@@ -45,11 +45,7 @@ impl Names {
 
     pub fn respell(&self, evidence: &mut Evidence) {
         let ranks = evidence.measurements.iter_mut().flat_map(|run| &mut run.ranks).chain(&mut evidence.job.ranks);
-        let adapters =
-            evidence.fabric.cables.iter_mut().flat_map(|cable| &mut cable.ends).filter_map(|end| match &mut end.node {
-                FabricNode::Adapter { host, .. } => Some(host),
-                FabricNode::Switch { .. } => None,
-            });
+        let adapters = evidence.fabric.nodes.iter_mut().map(|node| &mut node.host);
         let of_processes = evidence.job.processes.iter_mut().map(|process| &mut process.place.host);
         let of_ranks = ranks.map(|rank| &mut rank.host).chain(of_processes).chain(evidence.job.snapshots.hosts_mut());
         for name in evidence.hosts.iter_mut().map(|host| &mut host.name).chain(of_ranks).chain(adapters) {

@@ -68,6 +68,28 @@ pub enum HostEvent {
     },
     IommuFault(Option<BusId>),
     FabricManager(FabricManager),
+    /// A test of `dcgmi diag`.
+    Diagnostic(Diagnostic),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Diagnostic {
+    pub test: String,
+    pub result: TestResult,
+    /// Empty where it names none.
+    pub gpus: Vec<u32>,
+    /// DCGM's own words for what went wrong.
+    pub reason: Option<String>,
+    /// Whether it is about how the node is set up, and not about its hardware.
+    pub is_setup: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TestResult {
+    Passed,
+    Skipped,
+    Warned,
+    Failed,
 }
 
 /// What a GPU's kernel driver reports in words, whatever the wording in a given release.

@@ -9,6 +9,7 @@ mod pair;
 mod pci;
 mod pci_path;
 mod platform;
+mod port_health;
 mod software;
 
 use std::{collections::BTreeMap, net::IpAddr};
@@ -23,6 +24,7 @@ pub use pair::*;
 pub use pci::*;
 pub use pci_path::*;
 pub use platform::*;
+pub use port_health::*;
 pub use software::*;
 
 use crate::{Conflicts, HostName, Merge, job::NcclLog, merge_fields};

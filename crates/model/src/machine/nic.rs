@@ -6,10 +6,8 @@ use std::{
     ops,
 };
 
-use crate::{
-    BusId, Conflicts, Counters, Fact, LineRate, Merge, NumaNode, Source, merge_fields,
-    series::{highest, lowest},
-};
+use super::{Module, Qos, Signal};
+use crate::{BusId, Conflicts, Counters, Fact, LineRate, Merge, NumaNode, Source, merge_fields, series::lowest};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nics(pub Vec<Nic>);
@@ -39,8 +37,11 @@ pub struct Nic {
     pub lanes: Fact<u8>,
     /// The most that both the port and its cable support, which only mlxlink tells.
     pub supported_rate: Fact<LineRate>,
-    /// The bit error rate left after forward error correction.
-    pub bit_error_rate: Fact<f64>,
+    /// Each reading of its bit errors, and of its cable's module.
+    pub signals: Vec<Signal>,
+    pub modules: Vec<Module>,
+    pub qos: Qos,
+    pub neighbour: Fact<Neighbour>,
     /// The verbs MTU, 256 to 4096.
     pub rdma_mtu: Fact<u32>,
     pub interface_mtu: Fact<u32>,
@@ -53,10 +54,10 @@ pub struct Nic {
     pub manages_switches: bool,
     pub source: Source,
 }
-merge_fields!(Nic: port, bus_id, link_layer, firmware, addresses, counters, manages_switches;
+merge_fields!(Nic: port, bus_id, link_layer, firmware, addresses, counters, signals, modules, qos, neighbour, manages_switches;
     quietly numa_node, rdma, model, guid, card, supported_rate, interface, gids, gpu_direct;
     worst state by lowest, physical_state by |state| (*state != PhysicalState::LinkUp, *state), rate by lowest,
-    lanes by lowest, bit_error_rate by highest, rdma_mtu by lowest, interface_mtu by lowest; keep name, source);
+    lanes by lowest, rdma_mtu by lowest, interface_mtu by lowest; keep name, source);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkLayer {
@@ -90,7 +91,26 @@ pub struct Gid {
     pub roce_v2: Option<bool>,
 }
 
+/// The switch port at the far end, as LLDP tells it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbour {
+    pub switch: String,
+    pub port: String,
+}
+
 impl Nic {
+    /// The name of an interface whose tool was shown without its command.
+    pub const UNNAMED_INTERFACE: &str = "the queried interface";
+
+    /// Whether one of `ethtool -S`'s thousands of counters tells of the wire, of a priority or of RDMA.
+    pub fn bears_on_rdma(counter: &str) -> bool {
+        let is_of_priority = counter.starts_with("rx_prio") || counter.starts_with("tx_prio");
+        let has_ending = |endings: &[&str]| endings.iter().any(|ending| counter.ends_with(ending));
+        has_ending(&["_phy", "_pause", "_pause_duration", "_rdma_unicast_bytes", "rx_fcs_err_frames"])
+            || is_of_priority && has_ending(&["_bytes", "_discards"])
+            || counter.starts_with("tx_pause_storm_")
+    }
+
     pub fn new(name: &str, source: &Source) -> Self {
         Self { name: name.to_owned(), source: source.clone(), ..Self::default() }
     }

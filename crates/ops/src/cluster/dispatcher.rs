@@ -134,8 +134,8 @@ impl<'a> Dispatcher<'a> {
 
     pub fn capture(&self, host: &Host, program: &str) -> Result<Capture, String> {
         // A driver that hangs gets its own deadline first, and is then part of the capture.
-        let limit = self.options.timeout + Duration::from_secs(60);
-        let output = self.options.launcher.run(host, &self.steps(program).capture(), limit);
+        let limit = self.options.timeout * if self.options.reads_fabric { 6 } else { 1 } + Duration::from_secs(60);
+        let output = self.options.launcher.run(host, &self.steps(program).capture(host), limit);
         let output = output.map_err(|why| format!("it cannot be captured: {why}"))?;
         let mut capture: Capture = json_in(&output).ok_or("its capture did not come through the launcher whole")?;
         capture.files.insert(HOST_NAME_FILE.into(), report_name(host).to_string());
@@ -221,6 +221,7 @@ pub fn add_reading(first: &mut Capture, later: Capture) -> Option<()> {
     let files = later.files.into_iter().chain(std::mem::take(&mut last.changed_files));
     let changed_files = files.filter(|(path, text)| first.files.get(path).is_some_and(|old| old != text)).collect();
     first.samples.push(Sample { seconds: seconds + last.seconds, changed_files, ..last });
+    first.fabric.extend(later.fabric);
     first.kernel_log = later.kernel_log.or(first.kernel_log.take());
     Some(())
 }

@@ -49,6 +49,8 @@ pub struct ClusterOptions {
     pub variables: BTreeMap<String, String>,
     /// The text of topology.conf or of ibnetdiscover's output.
     pub map: Option<String>,
+    /// Whether the first host is to read the fabric itself, before the runs and after them.
+    pub reads_fabric: bool,
     pub size: Bytes,
     /// How long a node may make no progress.
     pub timeout: Duration,

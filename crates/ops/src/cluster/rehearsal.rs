@@ -18,6 +18,7 @@ pub fn rehearse(options: &ClusterOptions) -> String {
     let ClusterOptions { launcher, hosts, program, .. } = options;
     let steps = Steps { options, program };
     let on_all = |words: Vec<String>| hosts.iter().map(|host| launcher.show(host, &words)).join("\n");
+    let captures = || hosts.iter().map(|host| launcher.show(host, &steps.capture(host))).join("\n");
     let together = |nodes: &[usize], step: &dyn Fn(Place<'_>) -> Vec<String>| {
         let address = format!("{}:PORT", hosts[nodes[0]]);
         let place = |process: usize| Place {
@@ -45,7 +46,7 @@ pub fn rehearse(options: &ClusterOptions) -> String {
     let mut parts = vec![
         ("Prove the launcher".to_owned(), on_all(steps::nothing())),
         ("Find busbw; where it is missing, it is copied through standard input".into(), on_all(steps.version())),
-        ("Capture each node".into(), on_all(steps.capture())),
+        ("Capture each node".into(), captures()),
         ("Prove the network".into(), both_ways.map(|pair| together(&pair, &|place| steps.greet(place))).join("\n")),
         (format!("Each node alone. This listing assumes {GPUS} GPUs a node"), benches(ALONE, &[rounds::alone(&fleet)])),
     ];
@@ -60,7 +61,7 @@ pub fn rehearse(options: &ClusterOptions) -> String {
     }
     let scaling = benches(TOGETHER, &rounds::scaling(&fleet, &all));
     parts.push(("Further rounds follow here if there are suspects. Then 2, 4, 8... nodes".into(), scaling));
-    parts.push(("Read the counters again".into(), on_all(steps.capture())));
+    parts.push(("Read the counters again".into(), captures()));
     parts
         .into_iter()
         .filter(|(_, lines)| !lines.is_empty())

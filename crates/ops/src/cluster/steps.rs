@@ -71,8 +71,10 @@ impl Steps<'_> {
         words([self.program, "--version"])
     }
 
-    pub fn capture(&self) -> Vec<String> {
-        [self.busbw(None), words(["capture"]), self.sysroot()].concat()
+    pub fn capture(&self, host: &Host) -> Vec<String> {
+        let reads_fabric = self.options.reads_fabric && self.options.hosts.first() == Some(host);
+        let fabric = reads_fabric.then(|| words(["--fabric", "--interval", "1s", "--timeout", &self.seconds(1)]));
+        [self.busbw(None), words(["capture"]), fabric.unwrap_or_default(), self.sysroot()].concat()
     }
 
     pub fn greet(&self, place: Place<'_>) -> Vec<String> {

@@ -36,6 +36,7 @@ impl Bottleneck {
                 return plain("staging through host memory, which is slow on this CPU in NPS1", PathClass::HostMemory);
             }
             Limit::Spines => return plain("the uplinks from the leaf switches to the spines", PathClass::Network),
+            Limit::Fabric(words) => return plain(words, PathClass::Network),
             Limit::Links { edges, flow, crossings } => (edges, *flow, *crossings),
         };
         // Edges are made from the lower end up, so the even one of a pair starts there.

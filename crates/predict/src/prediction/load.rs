@@ -77,6 +77,8 @@ pub enum Limit {
     },
     HostMemory,
     Spines,
+    /// Cables or uplinks of a real fabric, in words.
+    Fabric(String),
 }
 
 impl<'a> Physics<'a> {

@@ -162,10 +162,20 @@ impl Predictor {
 
 /// The likely all-reduce at [`LARGE`] alone, for comparing many variants of a machine.
 pub fn large_all_reduce(scenario: &Scenario) -> Result<Bandwidth, Unpredictable> {
+    large(scenario, [Collective::AllReduce]).map(|[busbw]| busbw)
+}
+
+/// The same for any collectives.
+pub fn large<const N: usize>(
+    scenario: &Scenario,
+    collectives: [Collective; N],
+) -> Result<[Bandwidth; N], Unpredictable> {
     let (plan, _) = plan(scenario, Case::Likely)?;
     let timing = Timing::new(scenario, &plan, &Parameters::default(), Case::Likely).ok_or(Unpredictable::NoRoute)?;
-    let bytes = bus_bytes(Collective::AllReduce, LARGE, scenario.rank_count());
-    Ok(Bandwidth::of(bytes, fastest(&timing.curves(Collective::AllReduce), bytes).time(bytes)))
+    Ok(collectives.map(|collective| {
+        let bytes = bus_bytes(collective, LARGE, scenario.rank_count());
+        Bandwidth::of(bytes, fastest(&timing.curves(collective), bytes).time(bytes))
+    }))
 }
 
 fn plan(scenario: &Scenario, case: Case) -> Result<(Plan, Vec<Assumption>), Unpredictable> {

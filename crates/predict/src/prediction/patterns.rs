@@ -1,13 +1,17 @@
 //! The flows that each collective puts on a node's links.
 
-use busbw_model::{Collective, job::Transport};
+use busbw_model::{Bandwidth, Collective, job::Transport};
 use itertools::Itertools;
 
 use super::{
+    graph::Medium,
     load::{Kernel, Limit, Load, Peak, Physics},
     nccl::{Group, PathType, Plan, widest},
 };
-use crate::Scenario;
+use crate::{
+    Scenario,
+    fabric::{Narrowest, Network},
+};
 
 /// The bandwidth that each pattern of traffic levels off at.
 #[derive(Clone, Debug)]
@@ -42,7 +46,7 @@ impl Peaks {
         let patterns = Patterns { scenario, plan, physics };
         let is_pair = scenario.rank_count() == 2;
         let kernel = if is_pair { Kernel::Pair } else { Kernel::Ring };
-        Some(Self {
+        let mut peaks = Self {
             ring: patterns.rings(kernel, Part::Whole)?,
             ring_inside: patterns.rings(kernel, Part::Inside),
             ring_outside: patterns.rings(kernel, Part::Outside),
@@ -54,7 +58,32 @@ impl Peaks {
             all_to_all: patterns.all_to_all(0..plan.graph.gpus.len())?,
             shift: patterns.shift()?,
             root: patterns.all_to_all(0..1)?,
-        })
+        };
+        if let Some(network) = scenario.network.as_ref().filter(|_| !plan.graph.multi_node_nvlink) {
+            peaks.keep_within(network, &patterns);
+        }
+        Some(peaks)
+    }
+
+    fn keep_within(&mut self, network: &Network, Patterns { scenario, plan, physics }: &Patterns<'_>) {
+        let lower = |peak: &mut Peak, busbw: Bandwidth, pattern: &Narrowest| {
+            if busbw < peak.busbw * 0.999 {
+                *peak = Peak { busbw, limit: Limit::Fabric(pattern.words.clone()) };
+            }
+        };
+        let ring = network.all_reduce_limit(physics.parameters);
+        [&mut self.ring, &mut self.chain]
+            .into_iter()
+            .chain(&mut self.ring_outside)
+            .for_each(|peak| lower(peak, ring, &network.ring));
+        let has_nvlink = plan.graph.edges.iter().any(|edge| matches!(edge.medium, Medium::NvLink(_)));
+        let has_pxn = has_nvlink && !scenario.variables.is_on("NCCL_PXN_DISABLE");
+        let pattern = if has_pxn { &network.all_to_all } else { &network.across_rails };
+        lower(
+            &mut self.all_to_all,
+            network.all_to_all_limit(pattern, plan.graph.gpus.len(), physics.parameters),
+            pattern,
+        );
     }
 
     pub fn of(&self, collective: Collective) -> &Peak {

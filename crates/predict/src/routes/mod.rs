@@ -3,6 +3,7 @@
 mod classes;
 mod gpu_links;
 mod link_state;
+mod nics;
 mod pcie;
 
 use busbw_model::{
@@ -12,6 +13,7 @@ use busbw_model::{
 pub use classes::Classes;
 pub use gpu_links::GpuLinks;
 pub use link_state::{PcieLinkState, links_above, links_above_adapter, slot_of};
+pub use nics::{gpus_on_cable, nic_of_gpu};
 pub use pcie::{PcieRoute, numa_node, pcie_label, pcie_route, uses_ats};
 
 /// A pair's cell in `nvidia-smi topo -m`: as a tool printed it, else worked out from the links.

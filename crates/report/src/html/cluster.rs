@@ -44,6 +44,7 @@ pub fn cluster(whole: ClusterReport<'_>) -> String {
         @if !report.levels.is_empty() { h2 { "Bus bandwidth, GB/s" } (levels(&report.levels)) }
         h2 { "Nodes" }
         (nodes(report))
+        (super::fabric::section(&whole.cluster.fabric, &report.diagnosis.findings))
         @if report.suspects().next().is_some() {
             h2 { "Suspects" }
             @for part in parts.iter().take(MOST_LISTED) { (suspect(*part)) }

@@ -37,6 +37,7 @@ pub(super) fn with_sections(kind: &str, report: DoctorReport<'_>, verbose: bool,
         @if let Some(headline) = &figures { (numbers(headline)) }
         @for fact in answer::measured_copies(cluster).into_iter().chain(answer::peer_access(&diagnosis.peer_access)) { p { (prose(&fact)) } }
         (more)
+        (super::fabric::section(&cluster.fabric, &diagnosis.findings))
         (drawing(cluster, &diagnosis.findings, diagnosis.headline.as_ref()))
         (coverage(report, figures.as_ref(), verbose))
     };

@@ -1,6 +1,7 @@
 //! A host's layout: the drawing and the matrix.
 
-use busbw_model::{Machine, machine::PathLabel};
+use busbw_diagnose::finding::Finding;
+use busbw_model::{Machine, fabric::Fabric, machine::PathLabel};
 use busbw_predict::{Scenario, prediction::Predictor, topology::Topology};
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -16,7 +17,8 @@ use crate::{terminal::printable, words};
 /// A fleet's hosts are mostly alike, so one of each kind is drawn, up to this many.
 const MOST_DRAWN: usize = 6;
 
-pub fn topology(hosts: &[&Machine]) -> String {
+/// `findings` are marked in the fabric.
+pub fn topology(hosts: &[&Machine], fabric: &Fabric, findings: &[Finding]) -> String {
     let kinds = hosts.iter().map(|host| (*host, Topology::of(host))).into_group_map_by(|(_, layout)| {
         (layout.summary.clone(), layout.paths.iter().map(|path| path.label).collect_vec())
     });
@@ -25,9 +27,10 @@ pub fn topology(hosts: &[&Machine]) -> String {
         .sorted_by_key(|alike| (std::cmp::Reverse(alike.len()), alike[0].0.name.clone()))
         .collect_vec();
     let body = html! {
+        (super::fabric::section(fabric, findings))
         @for alike in kinds.iter().take(MOST_DRAWN) {
             @let host = alike[0].0;
-            @if hosts.len() > 1 {
+            @if hosts.len() > 1 || !fabric.cables.is_empty() {
                 h2 { (printable(&words::host_title(host))) @if alike.len() > 1 { " (and " (alike.len() - 1) " alike)" } }
             }
             (section(host, &predicted_marks(host)))
@@ -36,7 +39,7 @@ pub fn topology(hosts: &[&Machine]) -> String {
     };
     let subject =
         hosts.iter().exactly_one().map_or_else(|_| words::count(hosts.len(), "host"), |host| words::host_title(host));
-    page("Topology", &subject, None, body)
+    page("Topology", &crate::fabric::title(fabric).unwrap_or(subject), None, body)
 }
 
 /// The drawing as a file of its own.

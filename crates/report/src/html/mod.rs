@@ -5,6 +5,7 @@ mod chart;
 mod cluster;
 mod doctor;
 mod drawing;
+mod fabric;
 mod heat_map;
 mod history;
 mod layout;

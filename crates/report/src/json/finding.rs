@@ -25,6 +25,15 @@ json_enum!(Action from found::Action {
     FixHardware = "fix-hardware", Investigate = "investigate",
 });
 
+json_enum!(Task from found::Task {
+    /// Reseat and clean it, and replace it if that does not help.
+    Replace = "replace",
+    Move = "move",
+    Connect = "connect",
+    /// The cable itself may be sound.
+    Check = "check",
+});
+
 json_enum!(ProblemKind from busbw_model::ProblemKind {
     /// It may hold a fault, so nothing is called healthy.
     Unread = "unread",
@@ -55,6 +64,46 @@ pub(crate) struct Finding<'a> {
     fix: Vec<Fix<'a>>,
     /// The one command that would settle any doubt.
     confirm: Option<String>,
+    /// The cables that it is about, where a map shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cables: Vec<CableWork<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CableWork<'a> {
+    task: Task,
+    from: CableEnd,
+    /// Where the other end is, or for an absent cable should be.
+    to: Option<CableEnd>,
+    /// Where that end belongs.
+    move_to: Option<CableEnd>,
+    /// The GPUs whose traffic it carries, where the host is described.
+    gpus: &'a [u32],
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct CableEnd {
+    host: Option<HostName>,
+    /// A switch, or an adapter of the host.
+    device: String,
+    /// `None` for an adapter's only port, or where it is not known.
+    port: Option<String>,
+}
+
+/// What a fault in the fabric costs. "Now" is with that fault alone.
+#[derive(Serialize, JsonSchema)]
+struct FabricCost<'a> {
+    /// The nodes whose traffic crosses it.
+    touches: &'a [HostName],
+    alltoall_now_gbs: Bandwidth,
+    alltoall_fixed_gbs: Bandwidth,
+    /// The same without NCCL's PXN; `None` where the nodes are described, and the figures above are for them.
+    across_rails_now_gbs: Option<Bandwidth>,
+    across_rails_fixed_gbs: Option<Bandwidth>,
+    /// The figures are what the network allows, as no node is described.
+    network_only: bool,
+    /// The figures for now are those without the link, as the cost of its errors is unknown.
+    if_lost: bool,
 }
 
 /// A line of an input, or a file or answer inside a capture.
@@ -74,6 +123,8 @@ struct Cost<'a> {
     nodes: u32,
     /// Other findings that hide this one's cost; `fixed_gbs` needs them fixed too.
     masked_by: &'a [&'static str],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fabric: Option<FabricCost<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -103,6 +154,22 @@ impl<'a> From<&'a found::Finding> for Finding<'a> {
             fixed_gbs: cost.fixed_gbs,
             nodes: cost.nodes,
             masked_by: &cost.masked_by,
+            fabric: cost.in_fabric.as_ref().map(|cost| FabricCost {
+                touches: &cost.touches,
+                alltoall_now_gbs: cost.all_to_all[0],
+                alltoall_fixed_gbs: cost.all_to_all[1],
+                across_rails_now_gbs: cost.across_rails.map(|[now, _]| now),
+                across_rails_fixed_gbs: cost.across_rails.map(|[_, fixed]| fixed),
+                network_only: cost.is_network_only,
+                if_lost: cost.if_lost,
+            }),
+        };
+        let work = |work: &'a found::CableWork| CableWork {
+            task: work.task.into(),
+            from: (&work.from).into(),
+            to: work.to.as_ref().map(CableEnd::from),
+            move_to: work.move_to.as_ref().map(CableEnd::from),
+            gpus: &work.gpus,
         };
         let fix =
             |fix: &'a found::Fix| Fix { action: &fix.action, risk: fix.risk.as_deref(), undo: fix.undo.as_deref() };
@@ -120,7 +187,14 @@ impl<'a> From<&'a found::Finding> for Finding<'a> {
             action: finding.action.map(Action::from),
             fix: finding.fix.iter().map(fix).collect(),
             confirm: finding.confirm.as_ref().map(ToString::to_string),
+            cables: finding.cables.iter().map(work).collect(),
         }
+    }
+}
+
+impl From<&busbw_model::fabric::CableEnd> for CableEnd {
+    fn from(end: &busbw_model::fabric::CableEnd) -> Self {
+        Self { host: end.host.clone(), device: end.device.to_string(), port: end.port.as_deref().map(str::to_owned) }
     }
 }
 

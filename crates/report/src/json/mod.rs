@@ -23,6 +23,7 @@ macro_rules! json_enum {
 
 mod cluster;
 pub(crate) mod doctor;
+mod fabric;
 pub(crate) mod finding;
 pub mod history;
 mod pace;
@@ -44,6 +45,7 @@ use crate::bench::Bench;
 pub use self::{
     cluster::cluster,
     doctor::doctor,
+    fabric::node_plan,
     plan_gpus::gpu_plan,
     plan_model::model_plan,
     plan_what_if::changes,
@@ -85,6 +87,7 @@ pub fn schema() -> String {
         ("bench", Document::<Bench>::json_schema(&mut generator)),
         ("plan-gpus", Document::<plan_gpus::GpuPlan>::json_schema(&mut generator)),
         ("plan-model", Document::<plan_model::PlannedModel>::json_schema(&mut generator)),
+        ("plan-nodes", Document::<fabric::NodePlan>::json_schema(&mut generator)),
         ("plan-what-if", Document::<plan_what_if::Changes>::json_schema(&mut generator)),
         ("run", Document::<run::Bindings>::json_schema(&mut generator)),
         ("tune", Document::<tune::Report>::json_schema(&mut generator)),

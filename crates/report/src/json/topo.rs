@@ -12,6 +12,9 @@ json_enum!(BranchKind from topology::BranchKind { Switch = "switch", Chipset = "
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Hosts<'a> {
     hosts: Vec<Topology<'a>>,
+    /// Only where the input has a map.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fabric: Option<super::fabric::Fabric<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -115,8 +118,8 @@ struct Step<'a> {
     reaches: &'a str,
 }
 
-pub fn topology(hosts: &[topology::Topology]) -> String {
-    document(Hosts { hosts: each(hosts) })
+pub fn topology(hosts: &[topology::Topology], cluster: &busbw_model::Cluster) -> String {
+    document(Hosts { hosts: each(hosts), fabric: super::fabric::Fabric::of(cluster) })
 }
 
 pub fn route(route: &topology::Route) -> String {

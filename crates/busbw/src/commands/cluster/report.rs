@@ -52,6 +52,8 @@ enum Format {
     Html,
     /// Only the nodes to keep out of jobs, as a Slurm host list
     Exclude,
+    /// The repair list, with a row for each cable
+    Csv,
 }
 
 impl Args {
@@ -81,6 +83,7 @@ impl Judging {
             Format::Text => terminal::cluster(whole, self.verbose),
             Format::Html => html::cluster(whole),
             Format::Json => json::cluster(whole),
+            Format::Csv => busbw_report::repair_list(&report.diagnosis.findings),
             Format::Exclude => {
                 input::warn_of_problems(&cluster);
                 busbw_report::exclusion(&report) + "\n"

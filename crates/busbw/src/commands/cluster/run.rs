@@ -43,9 +43,9 @@ pub struct Args {
     /// The folder for the results
     #[arg(short, long, value_name = "FOLDER", default_value = "busbw-cluster")]
     output: PathBuf,
-    /// Slurm's topology.conf or the output of ibnetdiscover, to tell switches from nodes
+    /// Slurm's topology.conf or the output of ibnetdiscover, to tell switches from nodes. Without a file, the first node reads the map, and the counters before and after the runs
     #[arg(long, value_name = "FILE")]
-    fabric: Option<PathBuf>,
+    fabric: Option<Option<PathBuf>>,
     /// The interface on which ranks find each other; it sets NCCL_SOCKET_IFNAME
     #[arg(long, value_name = "NAME")]
     interface: Option<String>,
@@ -128,6 +128,7 @@ impl Args {
             program: program.context("`env` cannot start busbw from this path; move it to one of plain characters")?,
             variables: self.forwarded(),
             map: self.map()?,
+            reads_fabric: self.fabric == Some(None),
             size: self.size,
             timeout: self.timeout,
             force: self.force,
@@ -163,7 +164,7 @@ impl Args {
     }
 
     fn map(&self) -> anyhow::Result<Option<String>> {
-        let Some(path) = &self.fabric else { return Ok(None) };
+        let Some(Some(path)) = &self.fabric else { return Ok(None) };
         let text = read_small_text(path).with_context(|| format!("cannot read {}; check the path", path.display()))?;
         let fabric = busbw_ingest::read_text("map", &text).fabric;
         ensure!(

@@ -2,6 +2,7 @@
 
 mod gpus;
 mod model;
+mod nodes;
 mod what_if;
 
 use busbw_predict::Scenario;
@@ -16,6 +17,7 @@ use crate::{
 pub const EXAMPLES: &str = "\
 Examples:
   busbw plan gpus 4
+  busbw plan nodes 16 ibnetdiscover.txt
   busbw plan model 70B --precision int4
   busbw plan what-if --add-switch";
 
@@ -23,6 +25,8 @@ Examples:
 pub enum Command {
     /// Pick the best GPUs and their order
     Gpus(gpus::Args),
+    /// Pick the best sound nodes of a fabric and their order
+    Nodes(nodes::Args),
     /// Rank the ways to spread a model over the GPUs
     Model(model::Args),
     /// Price a change to the machine before buying it
@@ -45,6 +49,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Self::Gpus(args) => args.run()?,
+            Self::Nodes(args) => args.run()?,
             Self::Model(args) => args.run()?,
             Self::WhatIf(args) => args.run()?,
         }

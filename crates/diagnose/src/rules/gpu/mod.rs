@@ -1,5 +1,6 @@
 //! The GPUs themselves.
 
+mod dcgm_failed;
 mod driver_errors;
 mod driver_misfit;
 mod gpu_busy;
@@ -18,6 +19,7 @@ pub static RULES: &[&Rule] = &[
     &gpu_off_bus::RULE,
     &gpu_memory::RULE,
     &gpu_xid::RULE,
+    &dcgm_failed::RULE,
     &gpu_throttled::RULE,
     &gpu_busy::RULE,
     &gpu_count_mismatch::RULE,

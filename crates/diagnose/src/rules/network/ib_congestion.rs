@@ -1,13 +1,18 @@
 //! The network makes senders wait, or drops their packets.
 
+use busbw_model::{Cluster, fabric::PortId, machine::PortState};
 use itertools::Itertools;
 
-use super::ports::{Reading, about_readings, judge_counters};
+use super::{
+    ports::{Reading, about_readings, judge_counters, paused_share},
+    sweeps::{growth_at, waits},
+};
 use crate::{
     context::Context,
     finding::{Action, Confidence, Finding, Fix, Probe, Topic},
     outcome::Outcome,
     rule::Rule,
+    wording::listing,
 };
 
 pub static RULE: Rule = Rule {
@@ -39,13 +44,59 @@ const HARMFUL_LOSSES: u64 = 100;
 /// Fewer ticks of waiting than this are under a hundredth of a second.
 const NOTICEABLE_WAIT: u64 = 1_000_000;
 const NOTICEABLE_PAUSES: u64 = 1000;
+/// Of the time between two readings, where that is known.
+const NOTICEABLE_SHARE: f64 = 0.05;
 
 fn check(context: &Context<'_>) -> Outcome {
-    judge_counters(
-        context,
-        |name| LOSSES.contains(&name) || name == "port_xmit_wait" || name.ends_with("_pause"),
-        judge,
-    )
+    let is_wanted = |name: &str| LOSSES.contains(&name) || name == "port_xmit_wait" || name.ends_with("_pause");
+    judge_counters(context, is_wanted, judge).and(in_fabric(context.cluster))
+}
+
+/// One finding for all ports, since congestion spreads and no cable is to blame.
+fn in_fabric(cluster: &Cluster) -> Outcome {
+    let fabric = &cluster.fabric;
+    let Some(waits) = waits(fabric) else { return Outcome::NOT_APPLICABLE };
+    let discards = fabric
+        .counts
+        .iter()
+        .filter(|count| count.counter.name() == "port_xmit_discards" && count.value >= HARMFUL_LOSSES);
+    // A port whose link is down discards what was meant for it.
+    let is_up = |&port: &PortId| {
+        fabric[port].state != Some(PortState::Down) && growth_at(cluster, port, "link_downed") <= Some(0)
+    };
+    let is_losing = |&port: &PortId| growth_at(cluster, port, "port_xmit_discards") >= Some(HARMFUL_LOSSES);
+    let losing = discards.map(|count| count.port).dedup().filter(is_losing).filter(is_up).collect_vec();
+    let longest = waits
+        .iter()
+        .filter(|wait| wait.growth >= NOTICEABLE_WAIT)
+        .k_largest_by_key(3, |wait| wait.growth)
+        .collect_vec();
+    let names = |ports: &mut dyn Iterator<Item = PortId>| listing(ports.map(|port| fabric.end(port)));
+    let lost = (!losing.is_empty()).then(|| {
+        let counts = losing.iter().take(20).flat_map(|&port| fabric.counts_at(port));
+        let lines = counts
+            .filter(|it| it[0].counter.name() == "port_xmit_discards")
+            .filter_map(|it| fabric.source_of_counts(it));
+        Finding::warning(format!(
+            "packets wait so long at {} that they are discarded",
+            names(&mut losing.iter().copied())
+        ))
+        .confidence(Confidence::Likely)
+        .evidence(&lines.collect_vec())
+        .because("This is congestion, and no fault of those cables. Its cause lies further along the packets' way.")
+        .fix(relief())
+        .confirm(Probe::steps("read the counters again while no job runs"))
+    });
+    let held = (!longest.is_empty()).then(|| {
+        Finding::note(format!("ports wait to send, longest at {}", names(&mut longest.iter().map(|wait| wait.port))))
+            .evidence(&longest.iter().filter_map(|wait| fabric.source_of_counts(wait.counts)).collect_vec())
+            .because("That is normal under load, and no fault of those cables.")
+    });
+    Outcome::of(lost.or(held))
+}
+
+fn relief() -> Fix {
+    Fix::new("look for a receiver with a slow PCIe link, and for an overloaded uplink between switches")
 }
 
 fn judge(readings: &[Reading<'_>]) -> Outcome {
@@ -63,11 +114,10 @@ fn judge(readings: &[Reading<'_>]) -> Outcome {
         Fix::new("on RoCE, enable PFC or ECN for one priority on NICs and switches, and select it with NCCL_IB_TC")
             .risk("PFC that is set on one side only, or for all traffic, can stall the whole network")
             .undo("restore the QoS settings and unset NCCL_IB_TC");
-    let relief = Fix::new("look for a receiver with a slow PCIe link, and for an overloaded uplink between switches");
     let lost =
         about_readings(&losing, |ports| Finding::warning(format!("packets are being lost at {ports}")).fix(lossless));
     let held =
-        about_readings(&waiting, |ports| Finding::warning(format!("the network holds back {ports}")).fix(relief));
+        about_readings(&waiting, |ports| Finding::warning(format!("the network holds back {ports}")).fix(relief()));
     let findings = lost
         .map(|finding| finding.confidence(Confidence::Likely))
         .or(held.map(|finding| finding.confidence(Confidence::Possible)));
@@ -79,7 +129,8 @@ fn judge(readings: &[Reading<'_>]) -> Outcome {
 fn waits_much(reading: &Reading<'_>) -> bool {
     let growth = reading.counter.growth().unwrap_or(0);
     if reading.name != "port_xmit_wait" {
-        return growth >= NOTICEABLE_PAUSES && reading.name.starts_with("rx_");
+        let is_long = paused_share(reading.port, reading.name).is_none_or(|share| share >= NOTICEABLE_SHARE);
+        return growth >= NOTICEABLE_PAUSES && reading.name.starts_with("rx_") && is_long;
     }
     let sent = reading.port.counters.get("port_xmit_data").and_then(|counter| counter.growth());
     growth >= NOTICEABLE_WAIT && sent.is_none_or(|words| growth > words)
@@ -88,7 +139,14 @@ fn waits_much(reading: &Reading<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::RULE;
-    use crate::rules::{is_unchecked, job_samples::*};
+    use crate::rules::{fabric::samples::*, is_unchecked, job_samples::*};
+
+    #[test]
+    fn across_a_fabric_waiting_is_a_note_and_discards_blame_no_cable() {
+        let grown = |counter| rails(4, 2).text() + &sweep(&[]) + &sweep(&[("leaf1 21", counter, 50_000_000)]);
+        assert!(is_calm(&RULE, &grown("PortXmitWait")));
+        assert!(alarm(&RULE, &grown("PortXmitDiscards")).cables.is_empty());
+    }
 
     #[test]
     fn growing_discards_and_long_waits_are_reported() {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use busbw_model::{
     LineRate, Machine,
-    fabric::{Cable, CableEnd, FabricNode},
     machine::{LinkLayer, Nic},
 };
 use itertools::Itertools;
@@ -12,7 +11,7 @@ use itertools::Itertools;
 use super::ports::{are_alike, cable_fix, is_full_set, needs_ports, rdma_ports};
 use crate::{
     context::Context,
-    finding::{Action, Confidence, Finding, Fix, Severity, Subject, Topic},
+    finding::{Action, Confidence, Finding, Fix, Severity, Topic},
     outcome::Outcome,
     rule::Rule,
     wording::listing,
@@ -33,9 +32,6 @@ pub static RULE: Rule = Rule {
     watched: true,
     check,
 };
-
-/// A slower kind of link that makes up more of a fabric than this is older equipment, not a fault.
-const ODD_SHARE: f64 = 0.1;
 
 fn check(context: &Context<'_>) -> Outcome {
     let cluster = context.cluster;
@@ -61,14 +57,11 @@ fn check(context: &Context<'_>) -> Outcome {
         });
         Outcome::of(slow_ports(slow).or_else(|| at_half_rate(host)))
     });
-    let loose = slow_ports(cluster.fabric.ports.values().filter_map(|nic| Some((nic, supported(nic)?))));
-    let has_fabric =
-        !cluster.fabric.cables.is_empty() || cluster.fabric.ports.values().any(|nic| nic.supported_rate.is_known());
-    on_hosts.and(if has_fabric {
-        Outcome::of(slow_cables(&cluster.fabric.cables).into_iter().chain(loose))
-    } else {
-        Outcome::NOT_APPLICABLE
-    })
+    let loose = cluster.fabric.details.values().filter_map(|nic| Some((nic, nic.rate.value()?)));
+    let loose = loose.map(|(nic, rate)| {
+        slow_ports(supported(nic).or_else(|| of_its_kind(nic, rate)).map(|it| (nic, it)).into_iter())
+    });
+    on_hosts.and(Outcome::of_any(loose)).and(super::slow_cables::check(&cluster.fabric))
 }
 
 /// The rate that a port should have, how sure that is, and why.
@@ -150,39 +143,6 @@ fn slow_ports<'a>(slow: impl Iterator<Item = (&'a Nic, Expected)>) -> Option<Fin
     ))
 }
 
-/// Cables to hosts are compared with each other, and so are cables between switches.
-fn slow_cables(cables: &[Cable]) -> Vec<Finding> {
-    let joins_switches = |cable: &&Cable| cable.ends.iter().all(|end| matches!(end.node, FabricNode::Switch { .. }));
-    let (trunks, drops): (Vec<_>, Vec<_>) = cables.iter().partition(joins_switches);
-    let mut findings = Vec::new();
-    for peers in [drops, trunks] {
-        let Some(usual) = commonest(peers.iter().filter_map(|cable| cable.rate.value())) else { continue };
-        let slower = peers.iter().filter_map(|&cable| Some((cable.rate.value().filter(|&rate| rate < usual)?, cable)));
-        for (rate, group) in &slower.sorted_by(|a, b| a.0.0.total_cmp(&b.0.0)).chunk_by(|&(rate, _)| rate) {
-            let group = group.map(|(_, cable)| cable).collect_vec();
-            let is_odd = group.len() == 1 || group.len() as f64 <= ODD_SHARE * peers.len() as f64;
-            let which = match group[..] {
-                [only] => format!("the cable from {} to {} runs", end_name(&only.ends[1]), end_name(&only.ends[0])),
-                _ => format!("{} of {} like cables run", group.len(), peers.len()),
-            };
-            let finding = Finding::new(
-                if is_odd { Severity::Warning } else { Severity::Note },
-                format!("{which} at {rate}, and the rest at {usual}"),
-            )
-            .confidence(Confidence::Likely)
-            .because("Either end may be older equipment; if not, suspect the cable.")
-            .subjects(group.iter().map(|cable| end_name(&cable.ends[1])))
-            .evidence(group.iter().map(|cable| &cable.source));
-            findings.push(with_fix(finding).confirm("iblinkinfo | grep -i 'could be'"));
-        }
-    }
-    findings
-}
-
-fn end_name(end: &CableEnd) -> Subject {
-    Subject::CableEnd(end.clone())
-}
-
 fn with_fix(finding: Finding) -> Finding {
     finding
         .fix(Fix::new("check that the cable is rated for the speed, and that the switch port is not set lower"))
@@ -192,7 +152,28 @@ fn with_fix(finding: Finding) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::RULE;
-    use crate::rules::job_samples::*;
+    use crate::rules::{fabric::samples::*, job_samples::*};
+
+    #[test]
+    fn an_odd_uplink_is_a_fault_and_an_older_switch_or_split_ports_are_not() {
+        assert_eq!(
+            alarm(&RULE, &rails(4, 4).at("leaf2 23", "4xEDR").text()).names(),
+            ["leaf2 port 23", "spine1 port 5"]
+        );
+        assert!(is_calm(&RULE, &rails(4, 4).at("leaf2 ", "4xEDR").text()));
+        assert!(is_calm(&RULE, &rails(4, 4).at("n", "2xHDR").text()));
+    }
+
+    #[test]
+    fn ibdiagnet_s_link_is_a_fault_only_if_it_is_below_what_was_asked_for() {
+        let log = |lanes| {
+            format!(
+                "-I- Link Width Check (Expected value given = 4x)\n-E- Link: leaf/U1/P7<-->n3/U2/P1 - Unexpected width, actual link width is {lanes}x"
+            )
+        };
+        assert_eq!(alarm(&RULE, &log(1)).names(), ["n3 U2", "leaf port 7"]);
+        assert!(is_calm(&RULE, &log(8)));
+    }
 
     #[test]
     fn one_slow_port_or_cable_among_its_peers_is_named() {
@@ -201,7 +182,7 @@ mod tests {
         let cable =
             |(port, width)| format!("CA 2 1 0x1{port} {width} HDR - SW 1 {port} 0xa ( 'n{port} mlx5_0' - 'leaf' )\n");
         let message = alarm(&RULE, &[(1, "4x"), (2, "1x"), (3, "4x")].map(cable).concat()).message;
-        assert!(message.contains("n2 mlx5_0") && message.contains("\"leaf\" port 2"), "{message}");
+        assert!(message.contains("n2 mlx5_0") && message.contains("leaf port 2"), "{message}");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use busbw_model::{
     Cluster, Fact, Machine,
+    fabric::PortId,
     job::Network,
     machine::{LinkLayer, Nic, PhysicalState, PortState},
 };
@@ -13,7 +14,7 @@ use super::ports::{are_alike, cable_fix, is_full_set, needs_ports, rdma_ports};
 use crate::{
     context::Context,
     course::Span,
-    finding::{Action, Confidence, Finding, Fix, Severity, Topic},
+    finding::{Action, CableWork, Confidence, Finding, Fix, Severity, Task, Topic},
     outcome::Outcome,
     rule::Rule,
     wording::listing,
@@ -48,7 +49,7 @@ fn check(context: &Context<'_>) -> Outcome {
         && cluster.hosts.iter().any(|host| host.nccl.network.get() == Some(&Network::Socket));
     let listed_hosts = cluster.hosts.iter().filter(|host| rdma_ports(host).any(|nic| nic.state.is_known())).count();
     let fleet = Fleet { cluster, active_on, listed_hosts, fell_back };
-    context.each_host(|host| {
+    let on_hosts = context.each_host(|host| {
         if rdma_ports(host).next().is_none() {
             return Outcome::NOT_APPLICABLE;
         }
@@ -70,7 +71,46 @@ fn check(context: &Context<'_>) -> Outcome {
             idle.partition(|nic| nic.state.value() != Some(PortState::Down) || is_unserved(nic));
         let needed = down.into_iter().filter_map(|nic| Some((nic, fleet.need_for(host, nic)?))).collect_vec();
         Outcome::of(without_manager(&unmanaged).into_iter().chain(without_link(&needed)))
-    })
+    });
+    let idle = cluster.fabric.details.values().filter(|nic| nic.state.value() == Some(PortState::Down));
+    let idle = idle.map(|nic| {
+        without_link(&[(nic, (Confidence::Possible, "That is fine only if it is not meant to be cabled."))])
+    });
+    on_hosts.and(Outcome::of_any(idle)).and(in_fabric(cluster))
+}
+
+fn in_fabric(cluster: &Cluster) -> Outcome {
+    let fabric = &cluster.fabric;
+    let cables = fabric
+        .each_cable()
+        .filter(|&(id, cable)| !fabric.is_internal(id) && cable.ends.iter().any(|&end| fabric[end].state.is_some()));
+    let is_waiting = |end: &PortId| matches!(fabric[*end].state, Some(PortState::Init | PortState::Armed));
+    let (waiting, active): (Vec<_>, Vec<_>) = cables.partition(|(_, cable)| cable.ends.iter().any(is_waiting));
+    if waiting.is_empty() {
+        return if active.is_empty() { Outcome::NOT_APPLICABLE } else { Outcome::PASSED };
+    }
+    let lines = waiting.iter().take(20).filter_map(|(_, cable)| fabric[cable.ends.into_iter().find(is_waiting)?].quote);
+    let lines = lines.map(|quote| fabric.source(quote)).collect_vec();
+    let work = waiting.iter().map(|&(id, _)| CableWork::on(fabric, id, Task::Check));
+    let finding = match active.is_empty() {
+        true => Finding::error("the fabric's links are up, but no subnet manager has activated them")
+            .fix(start_manager())
+            .breaks(),
+        false => {
+            let cables = listing(work.clone().map(|work| work.cable_words()));
+            Finding::error(format!("no subnet manager has activated {cables}"))
+                .because("The other links are active, which they stay when their manager dies.")
+                .fix(Fix::new("check that a subnet manager is running, and read its log"))
+                .about_cables(fabric, work)
+        }
+    };
+    Outcome::of([finding.evidence(&lines).action(Action::FixSettings).confirm("sminfo")])
+}
+
+fn start_manager() -> Fix {
+    Fix::new("start a subnet manager on one host (`sudo systemctl enable --now opensm`) or on the switch")
+        .risk("a second manager with a higher priority takes the fabric over")
+        .undo("sudo systemctl disable --now opensm")
 }
 
 struct Fleet<'a> {
@@ -132,16 +172,13 @@ fn share_card(a: &Nic, b: &Nic) -> bool {
 
 fn without_manager(ports: &[&Nic]) -> Option<Finding> {
     let ports = ports.iter().copied().filter(|nic| nic.link_layer.value() != Some(LinkLayer::Ethernet)).collect_vec();
-    let fix = Fix::new("start a subnet manager on one host (`sudo systemctl enable --now opensm`) or on the switch")
-        .risk("a second manager with a higher priority takes the fabric over")
-        .undo("sudo systemctl disable --now opensm");
     let message =
         format!("{} has a link, but no subnet manager has activated it", listing(ports.iter().map(|nic| &nic.name)));
     let is_function = ports.iter().all(|nic| nic.state.value() == Some(PortState::Down));
     let for_function = Fix::new("if it is a virtual function, give it a node and a port GUID on the host, and turn on virtualization in the subnet manager")
         .risk("restarting the subnet manager interrupts the fabric's management for a moment")
         .undo("restore the former setting");
-    let fix = if is_function { for_function } else { fix };
+    let fix = if is_function { for_function } else { start_manager() };
     (!ports.is_empty())
         .then(|| about(Finding::error(message), &ports).action(Action::FixSettings).fix(fix).confirm("sminfo"))
 }
@@ -195,6 +232,14 @@ mod tests {
         let gap = ibstat(&[(1, "Active", 400), (2, "Down", 10), (3, "Active", 400), (4, "Active", 400)]);
         assert_eq!(alarm(&RULE, &gap).names(), ["mlx5_1"]);
         assert!(alarm(&RULE, &ibstat(&[(1, "Initializing", 400)])).message.contains("subnet manager"));
+    }
+
+    #[test]
+    fn a_fabric_whose_links_all_wait_has_no_manager() {
+        let link = |state| {
+            format!("Switch: 0xa leaf:\n 0 1[ ] ==( 4X 53.125 Gbps {state}/ LinkUp)==> 0 1[ ] \"n1 mlx5_0\" ( )")
+        };
+        assert!(alarm(&RULE, &link("Initialize")).fix[0].action.contains("opensm") && is_calm(&RULE, &link("Active")));
     }
 
     #[test]

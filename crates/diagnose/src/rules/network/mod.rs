@@ -1,5 +1,6 @@
 //! The network between nodes: what NCCL chose, and the state of ports and cables.
 
+mod bit_errors;
 mod gdr_off;
 mod ib_congestion;
 mod ib_errors;
@@ -13,9 +14,11 @@ mod network_blocked;
 mod nic_far;
 mod nic_fault;
 mod nics_unused;
-mod ports;
+pub(super) mod ports;
 mod roce_gid;
+mod slow_cables;
 mod socket_fallback;
+pub(super) mod sweeps;
 mod transport_mismatch;
 mod wrong_interface;
 

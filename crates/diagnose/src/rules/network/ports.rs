@@ -6,9 +6,10 @@ use busbw_model::{
 };
 use itertools::Itertools;
 
+pub use crate::cabling::naming::cable_fix;
 use crate::{
     context::Context,
-    finding::{Finding, Fix},
+    finding::{Finding, Subject},
     outcome::Outcome,
     rules::situation::lines_of,
     wording::listing,
@@ -84,6 +85,38 @@ pub struct Reading<'a> {
     pub counter: &'a Counter,
 }
 
+impl<'a> Reading<'a> {
+    pub fn of(ports: impl Iterator<Item = &'a Nic>, is_wanted: fn(&str) -> bool) -> Vec<Self> {
+        let readings =
+            ports.flat_map(|port| port.counters.iter().map(move |(name, counter)| Self { port, name, counter }));
+        readings.filter(|reading| is_wanted(reading.name)).collect()
+    }
+}
+
+/// Runs a check on each port of each host, and on those that belong to none. An alarm names the port's host.
+pub fn each_port(context: &Context<'_>, check: impl Fn(&Nic) -> Outcome) -> Outcome {
+    let all = |ports: &mut dyn Iterator<Item = &Nic>| ports.map(&check).fold(Outcome::NOT_APPLICABLE, Outcome::and);
+    let on_hosts = context.each_host(|host| {
+        let mut outcome = all(&mut host.nics.iter().filter(|nic| !host.is_captured || carries_job(nic)));
+        for alarm in outcome.findings.iter_mut().filter(|it| it.is_alarm() && context.cluster.hosts.len() == 1) {
+            alarm.subjects.extend(host.name.as_ref().map(Subject::from));
+        }
+        outcome
+    });
+    on_hosts.and(all(&mut context.cluster.fabric.details.values()))
+}
+
+/// A live capture also reads management ports, which no collective crosses.
+fn carries_job(nic: &Nic) -> bool {
+    nic.is_usable() && (nic.is_rdma() || nic.bus_id.is_none())
+}
+
+/// The share of the time between two readings that the pauses of a counter such as `rx_prio3_pause` lasted.
+pub fn paused_share(port: &Nic, pauses: &str) -> Option<f64> {
+    let micros = port.counters.get(&format!("{pauses}_duration"))?;
+    Some(micros.growth()? as f64 / micros.span()?.as_micros() as f64)
+}
+
 /// Judges the counters that `is_wanted` picks, on each host and then on the ports that belong to none.
 pub fn judge_counters(
     context: &Context<'_>,
@@ -91,20 +124,15 @@ pub fn judge_counters(
     judge: impl Fn(&[Reading<'_>]) -> Outcome,
 ) -> Outcome {
     let of_ports = |ports: Vec<&Nic>| {
-        let readings = ports
-            .iter()
-            .flat_map(|&port| port.counters.iter().map(move |(name, counter)| Reading { port, name, counter }));
-        let readings = readings.filter(|reading| is_wanted(reading.name)).collect_vec();
+        let readings = Reading::of(ports.iter().copied(), is_wanted);
         match (&readings[..], ports.iter().any(|port| port.is_rdma())) {
             ([], true) => Outcome::needs("port counters, read twice", "busbw"),
             ([], false) => Outcome::NOT_APPLICABLE,
             _ => judge(&readings),
         }
     };
-    // A live capture also reads the counters of management ports, which no collective crosses.
-    let carries_job = |nic: &&Nic| nic.is_usable() && (nic.is_rdma() || nic.bus_id.is_none());
-    let on_hosts = context.each_host(|host| of_ports(host.nics.iter().filter(carries_job).collect()));
-    on_hosts.and(of_ports(context.cluster.fabric.ports.values().collect()))
+    let on_hosts = context.each_host(|host| of_ports(host.nics.iter().filter(|nic| carries_job(nic)).collect()));
+    on_hosts.and(of_ports(context.cluster.fabric.details.values().collect()))
 }
 
 /// One finding for all the readings, worded by `message` from the list of their ports.
@@ -123,9 +151,4 @@ pub fn about_readings(readings: &[&Reading<'_>], message: impl FnOnce(String) ->
             .subjects(readings.iter().map(|reading| reading.port))
             .evidence(readings.iter().map(|reading| &reading.counter.source)),
     )
-}
-
-pub fn cable_fix() -> Fix {
-    Fix::new("reseat the cable at both ends and clean optical connectors; if that fails, swap the cable, then the switch port, then the adapter")
-        .risk("the port is down meanwhile, which ends jobs that use it")
 }

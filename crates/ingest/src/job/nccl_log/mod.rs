@@ -198,7 +198,7 @@ impl NcclLogs {
     fn read(&mut self, number: u32, header: &Header<'_>, text: &str) {
         let message = text[header.message_start..].trim_ascii();
         let (prefix, text) = text.split_at(header.start);
-        let line = Line { file: &self.file, number, text, prefix, host: None, command: None };
+        let line = Line { file: &self.file, number, text, prefix, host: None, command: None, clock: None };
         let host = self.hosts.get(header.host, header.pid);
         host.highest_device = host.highest_device.max(header.device.unwrap_or(0));
         let event = match header.level {

@@ -1,34 +1,21 @@
-//! The tools that describe RDMA ports and the fabric between them.
+//! The tools that describe a host's RDMA ports.
 
-mod counters;
-mod discovery;
-pub mod mlxlink;
 mod one_line;
 mod perftest;
 mod status;
 
 use busbw_model::{
-    Conflicts, Fact, LineRate, Machine, Merge, Source,
+    Fact, LineRate, Machine, Source,
     machine::{Nic, PhysicalState, PortState},
 };
 
-use crate::{
-    hardware::add_nic,
-    reader::{Evidence, Reader},
-};
+use crate::{hardware::add_nic, reader::Reader};
 
-pub fn readers() -> [Box<dyn Reader>; 6] {
-    [
-        Box::<status::Status>::default(),
-        Box::<one_line::OneLine>::default(),
-        Box::<discovery::Discovery>::default(),
-        Box::<counters::PortCounters>::default(),
-        Box::<mlxlink::Mlxlink>::default(),
-        Box::<perftest::Perftest>::default(),
-    ]
+pub fn readers() -> [Box<dyn Reader>; 3] {
+    [Box::<status::Status>::default(), Box::<one_line::OneLine>::default(), Box::<perftest::Perftest>::default()]
 }
 
-fn rdma_port(name: &str, port: Option<u8>, source: &Source) -> Nic {
+pub fn rdma_port(name: &str, port: Option<u8>, source: &Source) -> Nic {
     Nic { port, rdma: Fact::new(true, source), ..Nic::new(name, source) }
 }
 
@@ -39,20 +26,8 @@ fn host_with(ports: impl IntoIterator<Item = Nic>) -> Machine {
     machine
 }
 
-/// Puts a port on the host if it goes by a device's name, and else in the fabric.
-fn add_port(evidence: &mut Evidence, device: Option<&str>, nic: Nic) {
-    let conflicts = &mut Conflicts::default();
-    match device.filter(|name| !name.contains(['/', ':', '-'])) {
-        Some(name) => {
-            evidence.hosts.resize_with(1, Machine::default);
-            add_nic(&mut evidence.hosts[0], Nic { name: name.to_owned(), ..nic });
-        }
-        None => Merge::merge(&mut evidence.fabric.ports, [(nic.name.clone(), nic)].into(), conflicts),
-    }
-}
-
 /// The word after a flag of a command: the `mlx5_0` of `-d mlx5_0`.
-fn argument<'a>(command: Option<&'a str>, flags: &[&str]) -> Option<&'a str> {
+pub fn argument<'a>(command: Option<&'a str>, flags: &[&str]) -> Option<&'a str> {
     command?.split([' ', '=']).skip_while(|word| !flags.contains(word)).nth(1)
 }
 
@@ -62,7 +37,7 @@ fn letters(text: &str) -> String {
     letters.trim_start_matches("port").to_owned()
 }
 
-fn port_state(text: &str) -> Option<PortState> {
+pub fn port_state(text: &str) -> Option<PortState> {
     Some(match &*letters(text) {
         "down" => PortState::Down,
         "init" | "initializing" | "initialize" => PortState::Init,
@@ -72,7 +47,7 @@ fn port_state(text: &str) -> Option<PortState> {
     })
 }
 
-fn physical_state(text: &str) -> Option<PhysicalState> {
+pub fn physical_state(text: &str) -> Option<PhysicalState> {
     Some(match &*letters(text) {
         "sleep" => PhysicalState::Sleep,
         "polling" => PhysicalState::Polling,
@@ -85,7 +60,7 @@ fn physical_state(text: &str) -> Option<PhysicalState> {
 }
 
 /// The nominal rate of a link of an InfiniBand generation, as `ibstat` prints it.
-fn rate_of(lanes: u8, generation: &str) -> Option<LineRate> {
+pub fn rate_of(lanes: u8, generation: &str) -> Option<LineRate> {
     let per_lane = match generation {
         "SDR" => 2.5,
         "DDR" => 5.0,
@@ -101,7 +76,7 @@ fn rate_of(lanes: u8, generation: &str) -> Option<LineRate> {
 }
 
 /// The `4` of `4x`, `4X (2)` or `4xNDR`.
-fn lanes(text: &str) -> Option<u8> {
+pub fn lanes(text: &str) -> Option<u8> {
     text.split(['x', 'X']).next()?.parse().ok()
 }
 

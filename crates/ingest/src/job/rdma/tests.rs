@@ -53,54 +53,10 @@ fn one_line_tools_join_on_the_port() {
 }
 
 #[test]
-fn two_readings_of_a_counter_give_its_growth() {
-    let reading =
-        |count| format!("# Port counters: Lid 5 port 1 (CapMask: 0x5A00)\nSymbolErrorCounter:......{count}\n");
-    let evidence = read_text("paste", &(reading(3) + &reading(10)));
-    assert_eq!(evidence.fabric.ports["LID 5 port 1"].counters["symbol_error"].growth(), Some(7));
-}
-
-#[test]
-fn mlxlink_tells_what_the_link_could_do() {
-    let host = only_host(
-        "$ mlxlink -d mlx5_0\nOperational Info\nState : Active\nSpeed : IB-EDR\nWidth : 4x
-         Enabled Link Speed : 0x75 (HDR,EDR,SDR)\nSupported Cable Speed : 0xf5 (NDR,HDR,EDR)\nEffective Physical BER : 2E-9",
-    );
-    let nic = &host.nics[0];
-    assert_eq!([&nic.rate, &nic.supported_rate].map(|rate| rate.value().unwrap().0), [100.0, 200.0]);
-    assert_eq!(nic.bit_error_rate.value(), Some(2e-9));
-}
-
-#[test]
-fn mlxlink_s_port_is_down_until_it_is_active() {
-    for state in ["Polling", "Physical LinkUp", "Close port", "Signal detect"] {
-        let host = only_host(&format!("$ mlxlink -d mlx5_0\nOperational Info\nState    : {state}\nSpeed    : N/A"));
-        assert_eq!(host.nics[0].state.value(), Some(PortState::Down), "{state}");
-    }
-}
-
-#[test]
 fn perftest_is_judged_by_its_large_messages() {
     let host = only_host(
         "RDMA_Write BW Test\nDual-port : OFF  Device : mlx5_2
          #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n2 1000 0.05 0.05 3.1\n65536 1000 97.0 96.00 0.2",
     );
     assert_eq!(host.link_tests.iter().map(|test| test.bandwidth.unwrap().0).collect::<Vec<_>>(), [12.0]);
-}
-
-#[test]
-fn both_forms_of_ibnetdiscover_give_each_cable_once() {
-    let plain = "Switch 40 \"S-0a\" # \"leaf\" lid 1\n[7] \"H-0b\"[1](b) # \"n1 mlx5_0\" lid 2 4xHDR
-        Ca 1 \"H-0b\" # \"n1 mlx5_0\"\n[1](b) \"S-0a\"[7] # lid 2 lmc 0 \"leaf\" lid 1 4xHDR";
-    let ports = "CA 2 1 0x0b 4x HDR - SW 1 7 0x0a ( 'n1 mlx5_0' - 'leaf' )\nSW 1 8 0x0a 4x SDR 'leaf'";
-    let cables = |paste| {
-        read_text("paste", paste)
-            .fabric
-            .cables
-            .into_iter()
-            .map(|cable| (cable.ends, cable.rate.value()))
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(cables(plain), cables(ports));
-    assert_eq!(cables(plain).iter().map(|(_, rate)| rate.unwrap().0).collect::<Vec<_>>(), [200.0]);
 }

@@ -1,0 +1,103 @@
+//! Words the cables of a fabric that run slower than they should, for `ib-link-degraded`.
+
+use std::collections::{BTreeMap, HashSet};
+
+use busbw_model::fabric::{Fabric, Remark, RemarkKind};
+use busbw_predict::fabric::Change;
+use itertools::Itertools;
+
+use crate::{
+    cabling::{
+        naming::fix_for,
+        speeds::{Slow, slow_cables},
+    },
+    finding::{CableWork, Confidence, Finding, Fix, Probe, Severity, Task},
+    outcome::Outcome,
+    wording::listing,
+};
+
+/// So many like faults at one switch are one finding.
+const MANY: usize = 4;
+
+pub fn check(fabric: &Fabric) -> Outcome {
+    if fabric.cables.iter().all(|cable| cable.speed.is_none()) && fabric.remarks.is_empty() {
+        return Outcome::NOT_APPLICABLE;
+    }
+    let mut groups = BTreeMap::<_, Vec<Slow>>::new();
+    for slow in slow_cables(fabric) {
+        let [near, far] = fabric[slow.cable].ends.map(|end| fabric[end].node);
+        let switch = if fabric.joins_switches(slow.cable) { near } else { far };
+        let place = (slow.verdict.severity != Severity::Note).then_some(switch);
+        groups.entry((slow.verdict, slow.speed, place)).or_default().push(slow);
+    }
+    let mut findings = Vec::new();
+    for ((_, _, switch), group) in groups {
+        match switch {
+            Some(_) if group.len() < MANY => findings.extend(group.chunks(1).map(|one| finding(fabric, one, ""))),
+            Some(switch) => findings.push(finding(fabric, &group, &format!(" at {}", fabric[switch].name))),
+            None => findings.push(finding(fabric, &group, "")),
+        }
+    }
+    let mut told: HashSet<_> = findings.iter().flat_map(|it| &it.cables).filter_map(|work| work.cable).collect();
+    let is_new = |finding: &Finding| finding.cables[0].cable.is_none_or(|cable| told.insert(cable));
+    findings.extend(fabric.remarks.iter().filter_map(|remark| of_ibdiagnet(fabric, remark)).filter(is_new));
+    Outcome::of(findings)
+}
+
+fn finding(fabric: &Fabric, group: &[Slow], place: &str) -> Finding {
+    let Slow { speed, verdict, .. } = group[0];
+    let work = group.iter().map(|slow| CableWork {
+        change: Some(Change::Speed(slow.cable, verdict.expected)),
+        ..CableWork::on(fabric, slow.cable, Task::Replace)
+    });
+    let work = work.collect_vec();
+    let which = match &work[..] {
+        [only] => format!("{} runs", only.cable_words()),
+        _ => format!("{} cables{place} run", work.len()),
+    };
+    let message = format!("{which} at {speed}, not at the {} that {}", verdict.expected, verdict.reason);
+    let finding = Finding::new(verdict.severity, message).confidence(verdict.confidence);
+    if verdict.severity == Severity::Note {
+        let lines = group.iter().take(3).filter_map(|slow| fabric.source_of(slow.cable)).collect_vec();
+        return finding.evidence(&lines).because("They are alike in it, as split ports and older equipment are.");
+    }
+    with_fix(finding, &work).about_cables(fabric, work)
+}
+
+/// `--lw` and `--ls` ask the same of every link, so where a map has the link's speed, its peers decide instead.
+fn of_ibdiagnet(fabric: &Fabric, remark: &Remark) -> Option<Finding> {
+    let (actual, expected, is_below, is_sure) = match remark.kind {
+        RemarkKind::Width { lanes, expected, both_ends_allow } => (
+            format!("{lanes}X"),
+            expected.map(|it| format!("{it}X")),
+            expected.map_or(lanes < 4, |it| lanes < it),
+            both_ends_allow,
+        ),
+        RemarkKind::Speed { actual, expected, both_ends_allow } => {
+            let is_below = expected.is_none_or(|expected| actual < expected);
+            (format!("{} a lane", actual.rate()), expected.map(|it| it.rate().to_string()), is_below, both_ends_allow)
+        }
+        _ => return None,
+    };
+    let port = remark.port?;
+    let is_mapped =
+        fabric[port].cable.is_some_and(|cable| fabric.is_internal(cable) || !is_sure && fabric[cable].speed.is_some());
+    if !is_below || is_mapped {
+        return None;
+    }
+    let work = [CableWork::at_port(fabric, port, Task::Replace)];
+    let asked = expected
+        .map_or("less than ibdiagnet expects".to_owned(), |it| format!("not at the {it} that ibdiagnet expects"));
+    let message = format!("{} runs at {actual}, {asked}", work[0].cable_words());
+    let finding =
+        if is_sure { Finding::error(message) } else { Finding::warning(message).confidence(Confidence::Likely) };
+    Some(with_fix(finding.evidence([&fabric.source(remark.quote)]), &work).about_cables(fabric, work))
+}
+
+fn with_fix(finding: Finding, work: &[CableWork]) -> Finding {
+    finding
+        .fix(fix_for(&listing(work.iter().map(CableWork::cable_words))))
+        .fix(Fix::new("check that the cable is rated for the speed, and that the switch port is not set lower"))
+        .explains(&["ib-congestion"])
+        .confirm(Probe::command("sudo iblinkinfo | grep -i 'could be'"))
+}

@@ -1,0 +1,134 @@
+//! Gathers adapters into hosts, and hosts into kinds that are built alike.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::{Adapter, CabledHost, HostKind, HostPort, Rail};
+use crate::{
+    HostName,
+    fabric::{Fabric, NodeKind},
+    natural_order,
+};
+
+/// How many of the commonest kinds a host is tried against, which keeps the work linear.
+const KINDS_TRIED: usize = 16;
+/// Servers for storage or logins have fewer adapters than this.
+const MANY_ADAPTERS: usize = 4;
+
+/// Hosts with the same adapters, whose names differ only in their digits.
+struct Group {
+    adapters: Vec<Adapter>,
+    stem: String,
+    hosts: Vec<usize>,
+}
+
+pub(super) fn sort_into_kinds(fabric: &Fabric) -> (Vec<CabledHost>, Vec<HostKind>) {
+    let mut hosts = cabled_hosts(fabric);
+    let mut founders = Vec::<Group>::new();
+    let mut kinds = Vec::<HostKind>::new();
+    for group in groups(fabric, &hosts) {
+        let tried = || founders.iter().take(KINDS_TRIED);
+        let known = (tried().position(|founder| founder.stem == group.stem && group.is_variant_of(founder)))
+            .or_else(|| tried().position(|founder| group.has_same_build(founder)))
+            .or_else(|| tried().position(|founder| group.is_variant_of(founder)));
+        let kind = known.unwrap_or(kinds.len());
+        if known.is_none() {
+            let rail = |adapter: &Adapter| Rail {
+                adapter: adapter.clone(),
+                speed: None,
+                carries_jobs: true,
+                has_own_leaves: false,
+            };
+            kinds.push(HostKind { rails: group.adapters.iter().map(rail).collect(), size: 0, is_compute: false });
+        }
+        let usual = &founders.get(kind).unwrap_or(&group).adapters;
+        let is_by_position = usual.len() == group.adapters.len();
+        for &host in &group.hosts {
+            hosts[host].kind = kind;
+            for (at, (port, adapter)) in hosts[host].ports.iter_mut().zip(&group.adapters).enumerate() {
+                port.rail = if is_by_position { Some(at) } else { usual.iter().position(|it| it == adapter) };
+            }
+        }
+        kinds[kind].size += group.hosts.len();
+        founders.extend(known.is_none().then_some(group));
+    }
+    mark_compute(&mut kinds);
+    (hosts, kinds)
+}
+
+fn cabled_hosts(fabric: &Fabric) -> Vec<CabledHost> {
+    let mut ports = HashMap::<&HostName, Vec<HostPort>>::default();
+    for (id, node) in fabric.each_node().filter(|(_, node)| node.kind == NodeKind::Adapter) {
+        let Some(host) = &node.host else { continue };
+        for link in fabric.links_of(id).filter(|link| fabric[link.to].kind == NodeKind::Switch) {
+            let port = HostPort { port: link.port, cable: link.cable, leaf: link.to, rail: None };
+            ports.entry(host).or_default().push(port);
+        }
+    }
+    let host = |(name, mut ports): (&HostName, Vec<HostPort>)| {
+        ports.sort_by(|a, b| {
+            let by_name = natural_order(&fabric.node_of(a.port).name, &fabric.node_of(b.port).name);
+            by_name.then(fabric[a.port].number.cmp(&fabric[b.port].number))
+        });
+        CabledHost { name: name.clone(), kind: 0, ports, homes: Vec::new() }
+    };
+    // Machines that were never named all give the same name, and are no one host.
+    let is_one_machine = |host: &CabledHost| host.ports.iter().map(|it| adapter(fabric, it)).all_unique();
+    let hosts = ports.into_iter().map(host).filter(is_one_machine);
+    hosts.sorted_by(|a, b| natural_order(a.name.as_str(), b.name.as_str())).collect()
+}
+
+pub(super) fn adapter(fabric: &Fabric, port: &HostPort) -> Adapter {
+    (fabric.node_of(port.port).name.clone(), fabric[port.port].number)
+}
+
+/// The largest first.
+fn groups(fabric: &Fabric, hosts: &[CabledHost]) -> Vec<Group> {
+    let mut groups = HashMap::<_, Vec<usize>>::default();
+    for (at, host) in hosts.iter().enumerate() {
+        let adapters = host.ports.iter().map(|port| adapter(fabric, port)).collect_vec();
+        let stem = host.name.as_str().split('.').next().unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "");
+        groups.entry((adapters, stem)).or_default().push(at);
+    }
+    let mut alike = HashMap::<Vec<Adapter>, usize>::default();
+    groups.iter().for_each(|((adapters, _), hosts)| *alike.entry(adapters.clone()).or_default() += hosts.len());
+    let groups = groups.into_iter().map(|((adapters, stem), hosts)| Group { adapters, stem, hosts });
+    let weight = |it: &Group| (Reverse((it.hosts.len(), alike[&it.adapters], it.adapters.len())), it.hosts[0]);
+    groups.sorted_by_cached_key(weight).collect()
+}
+
+impl Group {
+    /// One or two adapters say little of what a host is for, so there names count too, if they tell anything.
+    fn has_same_build(&self, founder: &Self) -> bool {
+        self.adapters == founder.adapters && (self.adapters.len() >= MANY_ADAPTERS || founder.hosts.len() <= 2)
+    }
+
+    /// Whether these are the founder's like with adapters lost, added or renamed, and not another model.
+    fn is_variant_of(&self, founder: &Self) -> bool {
+        let (own, usual) = (self.adapters.len(), founder.adapters.len());
+        let shared = self.adapters.iter().filter(|adapter| founder.adapters.contains(adapter)).count();
+        let is_named_alike = self.stem == founder.stem;
+        let is_common = self.hosts.len() >= 2 && self.hosts.len() * 10 >= founder.hosts.len();
+        if own > usual {
+            usual >= MANY_ADAPTERS && shared == usual && own - usual <= 2
+        } else if own == usual {
+            is_named_alike && !is_common
+        } else if is_common && (own.is_multiple_of(MANY_ADAPTERS) || 2 * own <= usual) {
+            false
+        } else if is_named_alike {
+            shared == own || usual - own <= 2 && 2 * shared >= own
+        } else {
+            shared == own && usual >= MANY_ADAPTERS && 4 * own >= 3 * usual
+        }
+    }
+}
+
+fn mark_compute(kinds: &mut [HostKind]) {
+    let has_many = |kind: &HostKind| kind.rails.len() >= MANY_ADAPTERS;
+    let main = kinds.iter().position_min_by_key(|it| Reverse((has_many(it) && it.size > 1, it.size * it.rails.len())));
+    for (at, kind) in kinds.iter_mut().enumerate() {
+        kind.is_compute = Some(at) == main || has_many(kind);
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds each rail's speed, and the leaf on which each host should have it.
+
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::{CabledHost, HostKind, hosts::adapter};
+use crate::{
+    commonest,
+    fabric::{Fabric, NodeId},
+};
+
+/// Fewer hosts make no majority.
+const FEWEST_HOSTS: usize = 3;
+
+pub(super) fn find(fabric: &Fabric, hosts: &mut [CabledHost], kinds: &mut [HostKind]) {
+    let mut by_kind: Vec<Vec<&mut CabledHost>> = kinds.iter().map(|_| Vec::new()).collect();
+    hosts.iter_mut().for_each(|host| by_kind[host.kind].push(host));
+    for (kind, mut hosts) in kinds.iter_mut().zip(by_kind) {
+        find_homes(kind, &mut hosts);
+        hosts.iter_mut().for_each(|host| follow_renumbering(fabric, kind, host));
+        find_own_leaves(kind, &hosts);
+        for (at, rail) in kind.rails.iter_mut().enumerate() {
+            let speeds = hosts.iter().filter_map(|host| fabric[host.on_rail(at)?.cable].speed);
+            rail.speed = commonest(speeds).map(|(speed, _)| speed);
+        }
+        let usual = commonest(kind.rails.iter().filter_map(|rail| rail.speed)).map(|(speed, _)| speed.rate());
+        let fast = kind.rails.iter().filter(|rail| rail.speed.map(|it| it.rate()) >= usual).count();
+        // Seven fast ports beside one slow one are a set of eight.
+        let is_set = fast.is_power_of_two() || fast.is_multiple_of(4) || !kind.rails.len().is_power_of_two();
+        for rail in kind.rails.iter_mut().filter(|_| is_set) {
+            rail.carries_jobs = rail.speed.map(|it| it.rate()) >= usual;
+        }
+    }
+}
+
+/// The hosts on a leaf tell where each rail belongs, and a host's own leaves then vote.
+fn find_homes(kind: &HostKind, hosts: &mut [&mut CabledHost]) {
+    let rails = 0..kind.rails.len();
+    let mut on_leaves = HashMap::<NodeId, Vec<usize>>::default();
+    for (at, host) in hosts.iter().enumerate() {
+        host.ports.iter().map(|port| port.leaf).unique().for_each(|leaf| on_leaves.entry(leaf).or_default().push(at));
+    }
+    let usual = |(leaf, neighbours): (NodeId, Vec<usize>)| {
+        let leaves = |rail| neighbours.iter().filter_map(|&at| Some(hosts[at].on_rail(rail)?.leaf)).collect();
+        (leaf, rails.clone().map(|rail| majority(leaves(rail), 2)).collect_vec())
+    };
+    let usual: HashMap<_, _> = on_leaves.into_iter().map(usual).collect();
+    for host in hosts {
+        let home = |rail: usize| majority(host.ports.iter().filter_map(|port| usual[&port.leaf][rail]).collect(), 1);
+        host.homes = rails.clone().map(home).collect();
+    }
+}
+
+fn majority(votes: Vec<NodeId>, fewest: usize) -> Option<NodeId> {
+    let all = votes.len();
+    commonest(votes).filter(|&(_, count)| count >= fewest && 2 * count > all).map(|(leaf, _)| leaf)
+}
+
+/// When a card drops off the bus or one is added, the kernel numbers the others anew. Their order stays.
+fn follow_renumbering(fabric: &Fabric, kind: &HostKind, host: &mut CabledHost) {
+    let (own, usual) = (host.ports.len(), kind.rails.len());
+    let has_foreign_name = host.ports.iter().any(|port| port.rail.is_none());
+    let lacks_the_last = host.ports.iter().zip(&kind.rails).all(|(port, rail)| adapter(fabric, port) == rail.adapter);
+    let is_in_place = host.ports.iter().all(|port| port.rail.is_some_and(|rail| host.homes[rail] == Some(port.leaf)));
+    if own == usual || is_in_place || !has_foreign_name && !lacks_the_last {
+        return;
+    }
+    let mut next = 0;
+    let place = |leaf: NodeId| {
+        let rail = (next..usual).find(|&rail| host.homes[rail] == Some(leaf))?;
+        next = rail + 1;
+        Some(rail)
+    };
+    let rails = host.ports.iter().map(|port| port.leaf).map(place).collect_vec();
+    if rails.iter().flatten().count() == own.min(usual) {
+        host.ports.iter_mut().zip(rails).for_each(|(port, rail)| port.rail = rail);
+    }
+}
+
+fn find_own_leaves(kind: &mut HostKind, hosts: &[&mut CabledHost]) {
+    let spread = hosts.iter().filter(|host| !host.homes.iter().flatten().all_equal()).count();
+    let tally = |rail: usize| {
+        let at_home = hosts.iter().filter_map(|host| Some(host.on_rail(rail)?.leaf == host.homes[rail]?));
+        at_home.fold((0, 0), |(right, all), is_right| (right + usize::from(is_right), all + 1))
+    };
+    let tallies = (0..kind.rails.len()).map(tally).collect_vec();
+    let (right, all) = tallies.iter().fold((0, 0), |sums, tally| (sums.0 + tally.0, sums.1 + tally.1));
+    // Two ports that were plugged in at random often look orderly.
+    let least_percent = if kind.rails.len() > 2 { 75 } else { 85 };
+    let has_rails = hosts.len() >= FEWEST_HOSTS && 2 * spread > hosts.len() && 100 * right >= least_percent * all;
+    for (rail, (right, all)) in kind.rails.iter_mut().zip(tallies) {
+        rail.has_own_leaves = has_rails && 2 * all > hosts.len() && (4 * right >= 3 * all || all - right <= 1);
+    }
+}
