@@ -51,8 +51,8 @@ impl Inputs {
             return read_this_machine(&self.live);
         }
         ensure!(
-            !self.live.is_asked_for(),
-            "--measure, --fabric, --timeout and --sysroot are about this machine; leave out the input"
+            self.live.fabric || !self.live.is_asked_for(),
+            "--measure, --timeout and --sysroot are about this machine; leave out the input"
         );
         let mut ingest = Ingest::default();
         if let Some(machine) = &self.machine {
@@ -67,6 +67,10 @@ impl Inputs {
         let reading = (!is_pasted).then(|| Spinner::start("reading"));
         walk::read(&mut ingest, &self.paths);
         drop(reading);
+        // A plan or a list of hosts is judged against the fabric as it is now.
+        if self.live.fabric {
+            ingest.read_capture("this machine", "busbw-capture", &self.live.capture()?);
+        }
         Ok(spinner::during("merging the inputs", || busbw_api::resolve(ingest))?)
     }
 

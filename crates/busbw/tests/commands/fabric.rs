@@ -125,6 +125,16 @@ fn live(counters: &str, arguments: &str) -> Ran {
 }
 
 #[test]
+fn a_plan_is_set_against_the_live_fabric() {
+    let folder = tempfile::tempdir().unwrap();
+    let plan = folder.path().join("plan.csv");
+    let row = |host: u32| format!("gpu0000{host},mlx5_0,leaf0001,{}\n", [1, 2, 4, 3][host as usize - 1]);
+    fs::write(&plan, format!("host,adapter,switch,port\n{}", (1..=4).map(row).collect::<String>())).unwrap();
+    let report = live("/bin/cat FOLDER/errors-1.txt", &format!("{} --format json", plan.display())).json();
+    assert_eq!(named_cables(&report), ["gpu00003 mlx5_0", "gpu00004 mlx5_0"]);
+}
+
+#[test]
 fn a_tool_that_prints_nothing_or_hangs_is_no_evidence() {
     assert_eq!(live("/bin/cat FOLDER/errors-1.txt; exit 1", "").status, 0);
     for (script, arguments, words) in

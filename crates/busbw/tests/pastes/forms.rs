@@ -92,7 +92,13 @@ pub fn digest(sources: &Regex, bytes: &[u8], kept: &str) -> String {
     let on_hosts = evidence.hosts.iter_mut().map(|host| [counts(&mut host.events), counts(&mut host.job_events)]);
     let observed =
         (on_hosts.collect::<Vec<_>>(), counts(&mut evidence.job.progress), counts(&mut evidence.job.silent_peers));
-    sources.replace_all(&format!("{evidence:?}{observed:?}"), kept).into_owned()
+    // A fabric keeps its lines packed, so they are compared as the sources that they stand for.
+    let fabric = &mut evidence.fabric;
+    let of_cables = fabric.each_cable().map(|(id, _)| fabric.source_of(id));
+    let quoted = of_cables.chain(fabric.counts.chunks(1).map(|count| fabric.source_of_counts(count))).collect_vec();
+    fabric.excerpts.clear();
+    fabric.sweeps.iter_mut().for_each(|sweep| sweep.time = None);
+    sources.replace_all(&format!("{evidence:?}{observed:?}{quoted:?}"), kept).into_owned()
 }
 
 /// Takes out what was observed, and how often. A form's prefix rightly adds a rank or a time to it.
@@ -103,7 +109,9 @@ fn counts<Kind: EventKind + Debug>(observations: &mut Observations<Kind>) -> BTr
 }
 
 pub fn sources() -> Regex {
-    Regex::new(r#"Source \{ file: "[^"]*", line: ([^,]*), text: "(?:[^"\\]|\\.)*", time: (?:None|Some\(\w+(?:\([^)]*\)| \{[^}]*\})\)) \}|the port at paste:[0-9]+"#).unwrap()
+    let time = r"(?:None|Some\(\w+(?:\([^)]*\)| \{[^}]*\})\))";
+    let source = r#"Source \{ file: "[^"]*", line: ([^,]*), text: "(?:[^"\\]|\\.)*", time: "#;
+    Regex::new(&format!(r"{source}{time} \}}|start: {time}|the port at paste:[0-9]+")).unwrap()
 }
 
 #[test]

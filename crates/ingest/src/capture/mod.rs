@@ -138,7 +138,9 @@ impl Ingest {
         }
         for unseen in &capture.unseen {
             let needs_root = matches!(unseen.what, MachinePart::ConfigSpace | MachinePart::KernelLog);
-            let kind = if needs_root { ProblemKind::Hidden } else { ProblemKind::Unread };
+            // A host that only manages the fabric has nothing of its own to judge.
+            let is_observer = !capture.fabric.is_empty() && evidence.hosts[0].gpus.is_empty();
+            let kind = if needs_root || is_observer { ProblemKind::Hidden } else { ProblemKind::Unread };
             self.note(InputProblem { kind, ..InputProblem::unread(name, unseen.to_string()) });
         }
         if let Some(failure) = capture.results.as_ref().and_then(|results| results.failure.as_ref()) {
