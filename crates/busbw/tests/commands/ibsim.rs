@@ -103,7 +103,7 @@ fn finds_planted_faults(has_cores: bool) {
         let mut simulator = Simulator::start(&fabric);
         let report: Value = simulator.run(&fabric, "--format json").json();
         score.add(&fabric.faulty, &named_cables(&report), &format!("seed {seed}"));
-        assert_eq!(report["verdict"], if seed == 0 { "healthy" } else { "degraded" }, "{report:#}");
+        assert_eq!(report["verdict"], if seed == 0 { "healthy" } else { "degraded" }, "{}", report["summary"]);
         let twice = "iblinkinfo\nibqueryerrors --skip-sl\n".repeat(2);
         assert!(simulator.calls().ends_with(&format!("ibnetdiscover\n{twice}")), "{}", simulator.calls());
     }

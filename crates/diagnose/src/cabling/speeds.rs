@@ -102,7 +102,12 @@ impl<'a> Comparison<'a> {
         };
         let grave = if carries_jobs { Severity::Error } else { Severity::Warning };
         let found = |severity, confidence, expected, reason| Some(Shortfall { severity, confidence, expected, reason });
+        let is_below_peers = peers != Peers::None && speed.rate() < usual.rate();
         if let Some(better) = self.fabric[cable].could_be {
+            // A login node or a storage port often gets whatever cable is at hand.
+            if !carries_jobs && !is_below_peers && !speed.has_lost_lanes() {
+                return found(Severity::Note, Confidence::Certain, better, "both ends support");
+            }
             let is_design = alike >= 4 && 2 * alike > all && !speed.has_lost_lanes();
             let usual_choice = if better.per_lane() == speed.per_lane() { Severity::Note } else { Severity::Warning };
             return found(
@@ -112,7 +117,6 @@ impl<'a> Comparison<'a> {
                 "both ends support",
             );
         }
-        let is_below_peers = peers != Peers::None && speed.rate() < usual.rate();
         if speed.has_lost_lanes() {
             let (expected, reason) = match is_below_peers {
                 true => (usual, "the cables like it have"),

@@ -59,7 +59,9 @@ fn finding(fabric: &Fabric, group: &[Slow], place: &str) -> Finding {
     let finding = Finding::new(verdict.severity, message).confidence(verdict.confidence);
     if verdict.severity == Severity::Note {
         let lines = group.iter().take(3).filter_map(|slow| fabric.source_of(slow.cable)).collect_vec();
-        return finding.evidence(&lines).because("They are alike in it, as split ports and older equipment are.");
+        return finding
+            .evidence(&lines)
+            .because("Split ports, older equipment and ports that carry no job are often like this.");
     }
     with_fix(finding, &work).about_cables(fabric, work)
 }
