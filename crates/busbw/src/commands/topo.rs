@@ -39,6 +39,8 @@ enum Format {
     Text,
     Json,
     Html,
+    /// A fabric's repair list
+    Csv,
     Svg,
     Dot,
     Toml,
@@ -55,6 +57,10 @@ impl Args {
 
     fn render(&self, cluster: &Cluster) -> anyhow::Result<String> {
         let host = || busbw_api::pick_host(cluster, self.host.as_deref());
+        let faults = || match cluster.fabric.cables.is_empty() {
+            true => Vec::new(),
+            false => doctor::diagnose(cluster, &Policy::default()).findings,
+        };
         Ok(match (&self.route[..], self.format) {
             ([from, to], Format::Text) => terminal::route(&topology::route(host()?, from, to)?),
             ([from, to], Format::Json) => json::route(&topology::route(host()?, from, to)?),
@@ -65,13 +71,10 @@ impl Args {
                 fabric.into_iter().chain(hosts.map(|hosts| terminal::topology(&hosts))).collect::<Vec<_>>().join("\n")
             }
             (_, Format::Json) => json::topology(&self.topologies(cluster)?, cluster),
-            (_, Format::Html) => {
-                let faults = (!cluster.fabric.cables.is_empty()).then(|| doctor::diagnose(cluster, &Policy::default()));
-                html::topology(
-                    &self.hosts(cluster)?,
-                    &cluster.fabric,
-                    &faults.map(|it| it.findings).unwrap_or_default(),
-                )
+            (_, Format::Html) => html::topology(&self.hosts(cluster)?, &cluster.fabric, &faults()),
+            (_, Format::Csv) => {
+                ensure!(!cluster.fabric.cables.is_empty(), "the input shows no cables; add the output of `iblinkinfo`");
+                busbw_report::repair_list(&faults())
             }
             (_, Format::Svg) => html::topology_svg(host()?),
             (_, Format::Dot) => dot::render(host()?),

@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -54,6 +55,7 @@ fn the_repair_list_has_a_row_for_each_cable_and_no_formula() {
     let rows: Vec<Vec<_>> = ran.stdout.lines().skip(1).map(|row| row.split(',').take(10).collect()).collect();
     assert_eq!((ran.status, rows.len()), (1, 4), "{ran:?}");
     assert_eq!(rows[0], ["replace", "error", "likely", "ib-link-degraded", "gpu00002", "mlx5_3", "", "", "'=1+1", "2"]);
+    assert_eq!(busbw(&format!("topo {path} --format csv")).stdout, ran.stdout);
     assert_eq!(rows[3][4..], ["", "leaf0009", "11", "", "spine0002", "17"]);
 }
 
@@ -111,6 +113,42 @@ fn plan_nodes_takes_sound_neighbours_first() {
     plan("24").is_refused("only 23 of the 24");
     let slurm = "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n[5-6]\nSwitchName=top Switches=a,b\n";
     assert_eq!(busbw_reading("plan nodes 2 -", slurm).stdout, "n[5-6]\n");
+}
+
+/// The cables that all pairs on three leaves blame, where one cable counts errors and some pairs are slow.
+fn blamed(damaged: usize, is_slow: fn(usize, usize) -> bool) -> Value {
+    let mut fabric = Design { rails: 1, ports_down: 4, ports_up: 4, spines: 2, ..Design::plain(12) }.build();
+    fabric.counts.push((fabric.cables[damaged].ends[1], "SymbolErrorCounter", [0, 900]));
+    let run = |(a, b): (usize, usize)| {
+        let rank =
+            |(rank, host)| format!("# Rank {rank} Pid 7 on gpu{host:05} device 0 [0x10] NVIDIA H100 80GB HBM3\n");
+        let gbs = if is_slow(a, b) { 15.0 } else { 45.0 };
+        let (ranks, figures) = ([(0, a), (1, b)].map(rank).concat(), format!("{:.0} {gbs} {gbs} 0", 1_073_742.0 / gbs));
+        format!(
+            "# nThread 1 nGpus 1 minBytes 8\n{ranks}# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
+             1073741824 268435456 float sum -1 {figures} {figures}\n# Avg bus bandwidth : 8\n"
+        )
+    };
+    let (_folder, path) = saved(&fabric);
+    let logs: String = (1..=12).tuple_combinations().map(run).collect();
+    let report = busbw_reading(&format!("cluster report {path} - --format json"), &logs).json();
+    let mut findings = report["findings"].as_array().unwrap().iter();
+    findings
+        .find(|it| it["rule"] != "ib-errors" && it["cables"].is_array())
+        .map_or(Value::Null, |it| it["cables"].clone())
+}
+
+#[test]
+fn slow_pairs_blame_a_cable_or_an_uplink_only_where_its_counters_agree() {
+    let with_third_host = |a, b| a == 3 || b == 3;
+    let leaving_first_leaf = |a, b| a <= 4 && b > 4;
+    let (third_host, first_uplink) = (2, 12);
+    assert_eq!(blamed(third_host, with_third_host)[0]["to"], json!({"host": null, "device": "leaf0001", "port": "3"}));
+    assert_eq!(
+        blamed(first_uplink, leaving_first_leaf)[0]["to"],
+        json!({"host": null, "device": "spine0001", "port": "1"})
+    );
+    assert_eq!([blamed(7, with_third_host), blamed(20, leaving_first_leaf)], [Value::Null, Value::Null]);
 }
 
 /// Runs `busbw --fabric` with scripts in the place of the three tools.

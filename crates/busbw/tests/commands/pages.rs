@@ -7,7 +7,10 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::{SAMPLE, busbw, busbw_reading, command};
+use crate::{
+    SAMPLE, busbw, busbw_reading, command,
+    simulated_fabric::{Design, Dice},
+};
 
 const HOSTILE: &str = r#"<script>alert(1)</script>"><img src=x>&amp;\"#;
 /// Added by the test alone. It measures the page in a frame as narrow as a phone, which a window cannot be.
@@ -61,7 +64,16 @@ fn pages() -> Vec<(&'static str, String)> {
         .into_iter()
         .chain(benches.map(|(name, flags)| (name, bench(flags))))
         .chain([("history", history())])
+        .chain([("fabric-4", 4), ("fabric-48", 48), ("fabric-2000", 2000)].map(|(name, nodes)| (name, fabric(nodes))))
         .collect()
+}
+
+/// With five faults.
+fn fabric(nodes: usize) -> String {
+    let design = Design::plain(nodes);
+    let mut fabric = design.build();
+    fabric.plant(&design, 5, &mut Dice::new(nodes));
+    busbw_reading("- --format html", &fabric.ibnetdiscover()).stdout
 }
 
 /// On four GPUs of the test library, one of which is hot and reports an Xid.

@@ -2,6 +2,6 @@
 
 pub mod naming;
 pub mod plan;
-mod plan_labels;
+pub mod plan_labels;
 pub mod speeds;
 pub mod uplinks;

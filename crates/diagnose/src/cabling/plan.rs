@@ -162,7 +162,10 @@ impl Row {
                     device: (*labels[side].port).into(),
                     port: None,
                 },
-                None => CableEnd { host: None, device: written.device.clone(), port: Some(bare.into()) },
+                None => match nodes[side].filter(|_| forms[side].0 == Form::Number) {
+                    Some(switch) => CableEnd { port: Some((*labels[side].port).into()), ..fabric.end_at(switch) },
+                    None => CableEnd { host: None, device: written.device.clone(), port: Some(bare.into()) },
+                },
             }
         };
         let row = Self { quote: planned.quote, ends: [end(0), end(1)], nodes, labels, forms };
@@ -199,12 +202,17 @@ fn drop_unfit_ports(rows: &mut [Row], cables: &[(CableId, [Label; 2])]) -> bool 
     let is_unfit = |form: &(Form, bool)| {
         balance.get(form).is_some_and(|&(fits, all)| 2 * fits < all && (all > 4 || *form != (Form::Number, false)))
     };
-    for row in rows {
+    for row in rows.iter_mut() {
         row.labels
             .iter_mut()
             .zip(&row.forms)
             .filter(|(_, form)| is_unfit(form))
             .for_each(|(label, _)| label.port.clear());
+    }
+    // Of several rows that can no longer be told apart, none can say which port is meant.
+    let twins = rows.iter().filter(|row| row.forms.iter().any(is_unfit)).map(|row| row.labels.clone()).counts();
+    for row in rows.iter_mut().filter(|row| twins.get(&row.labels) > Some(&1)) {
+        row.ends.iter_mut().for_each(|end| end.port = None);
     }
     balance.keys().any(is_unfit)
 }

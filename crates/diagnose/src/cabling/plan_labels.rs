@@ -27,12 +27,17 @@ pub enum Form {
 pub struct Devices {
     pub nodes: HashMap<String, Vec<NodeId>>,
     by_guid: HashMap<u64, NodeId>,
+    /// Whether the plan's `1/2` is a module and its port, as some second number is too high for half of a cage.
+    has_modules: bool,
 }
 
 impl Devices {
     pub fn of(fabric: &Fabric) -> Self {
         let nodes = fabric.each_node().filter(|(_, node)| node.kind != NodeKind::Service);
+        let mut ports =
+            fabric.plan.iter().flat_map(|row| &row.ends).filter_map(|end| numbers(&end.port.to_lowercase()));
         Self {
+            has_modules: ports.any(|numbers| matches!(numbers[..], [.., 1, 3..=u16::MAX])),
             nodes: nodes.clone().map(|(id, _)| (device_of(fabric, id), id)).into_group_map(),
             by_guid: nodes.filter_map(|(id, node)| Some((node.guid?, id))).collect(),
         }
@@ -50,19 +55,20 @@ impl Devices {
             _ => (short(whole), None),
         };
         let is_ethernet = self.nodes.get(device).is_some_and(|nodes| fabric[nodes[0]].is_ethernet);
-        let bare = port.trim_start_matches("port").trim_start_matches([' ', '_']);
-        let numbers =
-            |text: &str| text.split('/').map(|part| part.trim().parse::<u16>().ok()).collect::<Option<Vec<_>>>();
         let on_blade = || {
             let (blade, port) = port.strip_prefix("blade")?.split_once("_port")?;
             let [blade, chip, number] = numbers(&format!("{blade}/{port}"))?.try_into().ok()?;
             Some(format!("l{blade:02}/u{chip}/{number}"))
         };
-        let as_number = numbers(bare.strip_prefix('p').unwrap_or(bare).trim_end_matches(".0"));
+        let is_host = self.nodes.get(device).is_some_and(|nodes| fabric[nodes[0]].host.is_some());
+        // A host's `ib0` is a name.
+        let as_number =
+            numbers(&port).filter(|_| !(is_host && port.starts_with("ib") || is_ethernet && port.starts_with("sw")));
         let (port, form) = match (adapter, as_number.as_deref(), on_blade()) {
             (Some(adapter), Some(&[number]), _) => (adapter_label(adapter, number), Form::Name),
             (_, _, Some(label)) => (label, Form::Blade),
             (_, Some([number]), _) => (number.to_string(), Form::Number),
+            (_, Some([.., 1, number]), _) if self.has_modules && !is_ethernet => (number.to_string(), Form::Number),
             (_, Some(&[.., cage @ 1..=1000, half @ 1..=2]), _) if !is_ethernet => {
                 ((2 * cage + half - 2).to_string(), Form::Cage)
             }
@@ -75,6 +81,13 @@ impl Devices {
         };
         (Label { device: device.to_owned(), port }, form)
     }
+}
+
+/// Those of `Port 21`, `P07`, `IB1/2/1` or `sw2p1`. A spreadsheet may have made `21.0` of the first.
+fn numbers(port: &str) -> Option<Vec<u16>> {
+    let bare = ["port", "ib", "sw", "p"].iter().find_map(|start| port.strip_prefix(start)).unwrap_or(port);
+    let bare = bare.trim_start_matches([' ', '_']);
+    bare.strip_suffix(".0").unwrap_or(bare).split(['/', 'p']).map(|part| part.trim().parse().ok()).collect()
 }
 
 pub fn label_of(fabric: &Fabric, id: PortId) -> Label {

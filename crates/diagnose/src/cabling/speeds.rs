@@ -148,10 +148,15 @@ impl<'a> Comparison<'a> {
         differ.then(|| commonest(rails.iter().filter_map(|rail| rail.speed)))?.map(|(speed, _)| speed)
     }
 
-    /// Whether all of a switch's several links to other switches are this slow, as those of an older one are.
+    /// Whether a switch has several links to others and no link that is faster than this, as an older one has.
     fn has_only(&self, switch: NodeId, speed: LinkSpeed) -> bool {
-        let mut trunks = self.fabric.trunks_of(switch);
-        trunks.clone().nth(1).is_some() && trunks.all(|link| self.fabric[link.cable].speed == Some(speed))
+        let fabric = self.fabric;
+        let mut trunks = fabric.trunks_of(switch);
+        trunks.clone().nth(1).is_some()
+            && trunks.all(|link| fabric[link.cable].speed == Some(speed))
+            && fabric
+                .links_of(switch)
+                .all(|link| fabric.is_internal(link.cable) || fabric[link.cable].speed <= Some(speed))
     }
 
     fn has_faster_port(&self, host: usize, speed: LinkSpeed) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use busbw_model::{
     commonest,
-    fabric::{Capacity, Fabric, Link, NodeId},
+    fabric::{CableId, Capacity, Fabric, Link, NodeId},
 };
 use itertools::Itertools;
 
@@ -12,6 +12,8 @@ use itertools::Itertools;
 pub struct Uplinks {
     pub short: Vec<Short>,
     pub strays: Vec<Stray>,
+    /// The odd cables that join two leaves of a tree.
+    pub between_leaves: Vec<CableId>,
 }
 
 /// A switch with fewer uplinks than its like.
@@ -57,6 +59,13 @@ impl Uplinks {
             return found;
         }
         let compute_leaves = compute_leaves(fabric);
+        let has_spines = |leaf: NodeId| compute_leaves.contains(&leaf) && fabric.uplinks_of(leaf).next().is_some();
+        let level = fabric.each_cable().filter(|(_, cable)| cable.ends.iter().all(|&end| has_spines(fabric[end].node)));
+        found.between_leaves = level.map(|(id, _)| id).collect();
+        // As many as that are a design, such as leaves in pairs.
+        if 4 * found.between_leaves.len() > compute_leaves.len().max(4) {
+            found.between_leaves.clear();
+        }
         let mut roles = BTreeMap::<_, Vec<Switch>>::new();
         for (id, _) in fabric.each_switch() {
             let Some(place) = fabric.layout.place(id).filter(|place| place.tier <= 1) else { continue };
@@ -158,7 +167,20 @@ fn missing(
 }
 
 impl Pattern {
+    /// A failing spine takes links from most leaves at once. Then the few that still have as many to each are right.
     fn of(fabric: &Fabric, switches: &[&Switch]) -> Self {
+        let most = Self::by_majority(fabric, switches);
+        let is_whole = |switch: &&Switch| {
+            switch.spread.values().all_equal()
+                && most.spread.iter().all(|(to, count)| switch.spread.get(to) >= Some(count))
+                && !switch.spread.keys().map(|to| most.spread.get(to)).all_equal()
+        };
+        let whole = switches.iter().copied().filter(is_whole).collect_vec();
+        let is_pattern = whole.len() >= 2 && whole.iter().map(|switch| &switch.spread).all_equal();
+        if is_pattern { Self::by_majority(fabric, &whole) } else { most }
+    }
+
+    fn by_majority(fabric: &Fabric, switches: &[&Switch]) -> Self {
         let counts =
             switches.iter().flat_map(|switch| &switch.spread).map(|(&to, &count)| (to, count)).into_group_map();
         let usual = |(to, counts): (NodeId, Vec<usize>)| {

@@ -70,6 +70,8 @@ impl Neighbours {
             "SysName" => (entry.name, entry.source) = (value.to_owned(), line.source()),
             "PortID" => entry.port[..2].clone_from_slice(&[kind.to_owned(), id.to_owned()]),
             "PortDescr" => entry.port[2] = value.to_owned(),
+            // A switch's description names its Linux, which is not this host's.
+            "SysDescr" | "ChassisID" | "MgmtIP" | "MgmtIface" | "Capability" => {}
             _ => return None,
         }
         Some(())

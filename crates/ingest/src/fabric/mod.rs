@@ -10,6 +10,7 @@ mod mlxlink;
 mod module;
 mod perfquery;
 mod plan;
+mod plan_columns;
 mod qos;
 mod query_errors;
 mod sightings;
@@ -47,6 +48,11 @@ pub fn readers() -> [Box<dyn Reader>; 12] {
 /// An IP interface. The resolver joins it to its RDMA port.
 fn interface(name: &str, source: &Source) -> Nic {
     Nic { rdma: Fact::new(false, source), interface: Fact::new(name.to_owned(), source), ..Nic::new(name, source) }
+}
+
+/// One of several whose listings follow each other without their names.
+fn numbered_interface(number: usize, source: &Source) -> Nic {
+    interface(&format!("interface number {number}"), source)
 }
 
 /// The interface that the command names after one of these flags.

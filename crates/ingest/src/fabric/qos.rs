@@ -59,7 +59,7 @@ impl Settings {
         if self.ports.last().is_none_or(has_it) && self.ports.len() <= crate::limits::NICS_PER_HOST {
             let mut nic = queried_interface(line, &["-i", "--interface"]);
             if !self.ports.is_empty() {
-                nic = super::interface(&format!("interface number {}", self.ports.len() + 1), &nic.source);
+                nic = super::numbered_interface(self.ports.len() + 1, &nic.source);
             }
             self.ports.push(nic);
         }

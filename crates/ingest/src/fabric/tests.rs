@@ -139,11 +139,21 @@ fn a_plan_is_found_by_its_heading_however_a_spreadsheet_saved_it() {
         "\u{feff},rack #,#Fields:StartDevice,StartPort,StartDeviceLocation,EndDevice,EndPort,,\n,R1,n1,mlx5_0,A4,leaf,7,,x",
         "\"Host\";\"HCA\";\"Leaf switch\";\"Switch port\"\r\n\"n1\";\"mlx5_0\";\"leaf\";\"7\"\r\n;;;\r\n",
         "src\tdst\tsrc_port\tdst_port\nn1\tleaf\tmlx5_0\t7",
+        "node1,node2,port1,port2\nn1,leaf,mlx5_0,7",
+        "sep=;\nSource;Source Port;Target;Target Port\nn1;mlx5_0;leaf;7",
+        "ID,Device A,Termination A,Device B,Termination B\n4,n1,mlx5_0,leaf,7",
+        "side_a_device,side_a_type,side_a_name,side_b_device,side_b_type,side_b_name\nn1,x,mlx5_0,leaf,x,7",
+        "| Device | Port | Peer | Peer port |\n|---|---|---|---|\n| n1 | mlx5_0 | leaf | 7 |",
+        "n1,mlx5_0,leaf,7",
+        "from,to\nn1:mlx5_0,leaf:7",
         "device1,port1,device2,port2\nn1,mlx5_0,leaf,7\nn1,mlx5_1,spare,",
     ] {
         let rows = read_text("plan.csv", plan).fabric.plan;
         let words = rows.iter().flat_map(|row| &row.ends).map(|end| format!("{} {}", end.device, end.port)).join(" ");
         assert_eq!(words, "n1 mlx5_0 leaf 7", "{plan}");
+    }
+    for other in ["n1,8,h100,80", "n1,mlx5_0,Active,200 Gb/s", "leaf1,12"] {
+        assert!(read_text("table.csv", other).fabric.plan.is_empty(), "{other}");
     }
     let rows =
         "host,port,switch,port\nnode1,port1,leaf1,port1\nnode2,port1,leaf2,port2\n,port2,leaf2,port3\nnode3,,leaf1,4";
@@ -163,6 +173,38 @@ fn each_form_of_lldpctl_gives_the_switch_s_port() {
         let fabric = read_text("paste", &format!("me@n1:~$ lldpctl\n{paste}")).fabric;
         assert_eq!(cables(&fabric), ["n1 eth2 - tor1 port swp7 None"], "{paste}");
     }
+}
+
+#[test]
+fn hosts_that_lldpctl_does_not_name_go_by_what_tells_their_files_apart() {
+    let mut ingest = Ingest::default();
+    for host in 11..13 {
+        let text = format!(
+            "Interface: eth2, via: LLDP\nSysName: tor1\nSysDescr: Cumulus Linux version 5.4\nPortID: ifname swp{host}"
+        );
+        ingest.read(&format!("site/gpu-{host}/lldpctl.txt"), text.as_bytes());
+    }
+    let cluster = ingest.finish();
+    assert_eq!(
+        cables(&cluster.fabric).iter().sorted().join(", "),
+        "gpu-11 eth2 - tor1 port swp11 None, gpu-12 eth2 - tor1 port swp12 None"
+    );
+    assert!(cluster.inputs.iter().all(|input| input.format == "lldpctl"));
+}
+
+#[test]
+fn the_counters_of_two_ports_are_no_series() {
+    let listing = |sent, errors| format!("NIC statistics:\n tx_packets_phy: {sent}\n rx_crc_errors_phy: {errors}\n");
+    let growth = |texts: &[&str]| {
+        let ports = read(texts).hosts.into_iter().flat_map(|host| host.nics.0);
+        ports.map(|port| port.counters["rx_crc_errors_phy"].growth()).collect_vec()
+    };
+    let in_loop = format!("$ for i in a b; do ethtool -S $i; done\n{}{}", listing(5, 0), listing(9, 40));
+    assert_eq!(growth(&[&in_loop]), [None, None]);
+    assert_eq!(growth(&[&listing(9, 0), &listing(5, 40)]), [None, None]);
+    assert_eq!(growth(&[&(listing(9, 0) + &listing(5, 40))]), [None, None]);
+    assert_eq!(growth(&[&listing(5, 0), &listing(9, 40)]), [Some(40)]);
+    assert_eq!(growth(&[&(listing(5, 0) + &listing(9, 40))]), [Some(40)]);
 }
 
 #[test]

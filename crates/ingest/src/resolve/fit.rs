@@ -30,9 +30,7 @@ impl Host {
     /// Whether nothing that identifies a machine differs. States and link widths may: those are readings.
     pub(super) fn fits(&self, other: &Machine) -> bool {
         let own = &self.machine;
-        let nics_agree =
-            other.nics.iter().all(|nic| own.nics.find(&nic.name).is_none_or(|known| known.may_be_on_card_of(nic)));
-        nics_agree
+        other.nics.iter().all(|nic| own.nics.find(&nic.name).is_none_or(|known| nics_agree(known, nic)))
             && other.gpus.iter().cartesian_product(own.gpus.iter()).all(|(a, b)| gpus_agree(a, b))
             && other
                 .pci
@@ -51,6 +49,11 @@ impl Host {
     fn models(&self) -> impl Iterator<Item = GpuArch> {
         models(&self.machine).chain(self.ranks.iter().flat_map(model_of))
     }
+}
+
+/// `ethtool -S` names neither its port nor its host, so only its counts can tell two apart.
+fn nics_agree(a: &Nic, b: &Nic) -> bool {
+    a.may_be_on_card_of(b) && (a.name != Nic::UNNAMED_INTERFACE || a.may_share_counters_with(b))
 }
 
 fn gpus_agree(a: &Gpu, b: &Gpu) -> bool {

@@ -32,10 +32,15 @@ pub struct Names(HashMap<String, BTreeMap<String, HostName>>);
 impl Names {
     pub fn of(fragments: &[Fragment]) -> Self {
         let mut names = HashMap::<_, BTreeMap<_, _>>::new();
+        // A host's adapters may not all spell it alike, and then the short name stands.
+        let mut on_maps = fragments.iter().flat_map(|it| &it.evidence.fabric.nodes).filter_map(|it| it.host.as_ref());
+        let has_full_names = on_maps.any(|name| name.as_str().contains('.'));
         for Fragment { evidence, .. } in fragments {
             let ranks = evidence.measurements.iter().flat_map(|run| &run.ranks).chain(&evidence.job.ranks);
             let of_ranks = ranks.map(|rank| &rank.host).chain(evidence.job.processes.iter().map(|it| &it.place.host));
-            for name in evidence.hosts.iter().map(|host| &host.name).chain(of_ranks).flatten() {
+            let on_map = evidence.fabric.nodes.iter().filter_map(|node| node.host.as_ref());
+            let on_map = on_map.filter(|name| has_full_names && !name.as_str().contains('.'));
+            for name in evidence.hosts.iter().map(|host| &host.name).chain(of_ranks).flatten().chain(on_map) {
                 let (short, domain) = split(name);
                 names.entry(short).or_default().entry(domain).or_insert_with(|| name.clone());
             }

@@ -115,6 +115,13 @@ impl Nic {
         Self { name: name.to_owned(), source: source.clone(), ..Self::default() }
     }
 
+    /// Whether these could be two readings of one port, whose counts all move the same way.
+    pub fn may_share_counters_with(&self, other: &Self) -> bool {
+        let order = |(name, own): (&String, &crate::Counter)| Some(own.total.cmp(&other.counters.get(name)?.total));
+        let mut moves = self.counters.iter().filter_map(order).filter(|order| order.is_ne());
+        moves.next().is_none_or(|first| moves.all(|order| order == first))
+    }
+
     pub fn is_rdma(&self) -> bool {
         self.rdma.value() == Some(true)
     }

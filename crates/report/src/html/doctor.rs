@@ -3,6 +3,7 @@
 use busbw_diagnose::{
     doctor::{Diagnosis, Figures, Headline},
     finding::{Finding, Severity},
+    verdict::Question,
 };
 use busbw_model::{Bandwidth, Cluster, Source};
 use itertools::Itertools;
@@ -27,17 +28,21 @@ pub fn doctor(report: DoctorReport<'_>, verbose: bool) -> String {
 pub(super) fn with_sections(kind: &str, report: DoctorReport<'_>, verbose: bool, more: Markup) -> String {
     let DoctorReport { cluster, diagnosis, notice } = report;
     let figures = answer::figures(diagnosis, verbose);
+    let fabric = super::fabric::drawing(&cluster.fabric, &diagnosis.findings);
+    let is_about_fabric = diagnosis.coverage.question == Question::Fabric;
     let body = html! {
         @if let Some(notice) = notice { p.notice { (notice) } }
         (summary(diagnosis))
         @for group in words::host_groups(cluster).iter().take(MOST_FINDINGS) { p.faint { (printable(group)) } }
+        @if is_about_fabric { (fabric) }
         (findings(&diagnosis.findings))
         @if let Some(chain) = &diagnosis.waits { (waits::section(cluster, chain)) }
         @if let Some(pace) = &diagnosis.pace { (super::strips::section(pace)) }
         @if let Some(headline) = &figures { (numbers(headline)) }
         @for fact in answer::measured_copies(cluster).into_iter().chain(answer::peer_access(&diagnosis.peer_access)) { p { (prose(&fact)) } }
         (more)
-        (super::fabric::section(&cluster.fabric, &diagnosis.findings))
+        @if !is_about_fabric { (fabric) }
+        (super::fabric::repair_list(&diagnosis.findings))
         (drawing(cluster, &diagnosis.findings, diagnosis.headline.as_ref()))
         (coverage(report, figures.as_ref(), verbose))
     };

@@ -7,7 +7,7 @@ use std::{
 
 use busbw_model::{
     Cluster, HostName, Source,
-    fabric::{CableEnd, Fabric, NodeId, NodeKind, PortId},
+    fabric::{CableEnd, Fabric, HostKind, NodeId, NodeKind, PortId, Rail},
     hostlist,
     machine::{PhysicalState, PortState},
     natural_order,
@@ -52,6 +52,7 @@ fn check(context: &Context<'_>) -> Outcome {
         return if findings.is_empty() { whole } else { Outcome::of(findings).and(whole) };
     }
     findings.extend(adapters(fabric, is_planned));
+    findings.extend(fabric.layout.kinds.iter().filter(|_| plan.is_none()).filter_map(lost_rail));
     let (designs, short): (Vec<_>, Vec<_>) =
         context.uplinks().short.iter().filter(|short| !is_planned(short.switch)).partition(|short| short.is_design);
     findings.extend(short.into_iter().map(|short| uplinks(fabric, short)));
@@ -74,12 +75,7 @@ fn adapters(fabric: &Fabric, is_planned: impl Fn(NodeId) -> bool) -> Vec<Finding
                 device: name,
                 port: (number > 1).then(|| number.to_string().into()),
             };
-            let leaves = host.ports.iter().map(|port| port.leaf);
-            let home = host.homes[rail].filter(|_| rails[rail].has_own_leaves).or(leaves
-                .clone()
-                .all_equal_value()
-                .ok()
-                .filter(|_| !layout.kinds[host.kind].is_rail_optimised()));
+            let home = layout.kinds[host.kind].leaf_for(host, rail);
             let change = Some(Change::Attach { host: at, rail, leaf: home.unwrap_or(host.ports[0].leaf) });
             let to = home.map(|leaf| usual_port(fabric, host, leaf));
             let work = CableWork {
@@ -95,6 +91,35 @@ fn adapters(fabric: &Fabric, is_planned: impl Fn(NodeId) -> bool) -> Vec<Finding
     groups.into_values().filter_map(|work| lacking_adapters(fabric, work)).collect()
 }
 
+/// Where all hosts share their leaves, a leaf that is cut off leaves no host whole. But nobody builds seven rails.
+fn lost_rail(kind: &HostKind) -> Option<Finding> {
+    let rails = kind.rails.iter().filter(|rail| rail.carries_jobs && rail.has_own_leaves).collect_vec();
+    let numbered = |rail: &&Rail| {
+        let stem = rail.adapter.0.trim_end_matches(|c: char| c.is_ascii_digit());
+        Some((stem.to_owned(), rail.adapter.0[stem.len()..].parse::<u8>().ok()?))
+    };
+    let names = rails.iter().map(numbered).collect::<Option<Vec<_>>>().unwrap_or_default();
+    let gaps = names.iter().tuple_windows().filter(|(a, b)| a.0 != b.0 || b.1.checked_sub(a.1) != Some(1));
+    let gap = gaps.exactly_one().ok().filter(|(a, b)| a.0 == b.0 && b.1.checked_sub(a.1) == Some(2));
+    let gap = gap.map(|((stem, before), _)| format!("{stem}{}", before + 1));
+    let confidence = match rails.len() {
+        7 => Confidence::Likely,
+        3 if gap.is_some() => Confidence::Possible,
+        _ => return None,
+    };
+    let (which, own) = (gap.unwrap_or("one adapter".into()), rails.len());
+    let message = format!(
+        "all {} hosts have {own} rails and not {}, so the leaf of {which} seems to be cut off",
+        kind.size,
+        own + 1
+    );
+    let finding = Finding::warning(message)
+        .confidence(confidence)
+        .fix(Fix::new("follow that adapter's cable to its leaf, and check that switch's power and uplinks"))
+        .confirm(Probe::steps("run `ibstat` on one of the hosts"));
+    kind.is_compute.then_some(finding)
+}
+
 fn lacking_adapters(fabric: &Fabric, work: Vec<CableWork>) -> Option<Finding> {
     let Site::Host { host, rail } = work[0].site else { return None };
     let (host, first) = (&fabric.layout.hosts[host], &work[0].from);
@@ -106,7 +131,7 @@ fn lacking_adapters(fabric: &Fabric, work: Vec<CableWork>) -> Option<Finding> {
         let verb = if work.len() == 1 { "is" } else { "are" };
         let fix = format!("connect or reseat {}", listing(work.iter().map(CableWork::cable_words)));
         Finding::error(format!(
-            "{names} {verb} not in the fabric: the host has {} there, and its like have {usual}",
+            "{names} {verb} not in the fabric: the host has {} there, and the hosts like it have {usual}",
             count(own, "port")
         ))
         .fix(Fix::new(fix))
@@ -169,8 +194,9 @@ fn uplinks(fabric: &Fabric, Short { switch, usual, missing, .. }: &Short) -> Fin
         let ports =
             |end: fn(&CableWork) -> Option<&CableEnd>| alike.iter().filter_map(|it| end(it)?.port.as_ref()).join(", ");
         let (near, far) = (ports(|it| Some(&it.from)), ports(|it| it.to.as_ref()));
-        let near = if near.is_empty() { count(alike.len(), "more cable") } else { format!("port {near}") };
-        let far = if far.is_empty() { far } else { format!(" port {far}") };
+        let noun = if alike.len() == 1 { "port" } else { "ports" };
+        let near = if near.is_empty() { count(alike.len(), "more cable") } else { format!("{noun} {near}") };
+        let far = if far.is_empty() { far } else { format!(" {noun} {far}") };
         alike[0].to.as_ref().map_or(near.clone(), |to| format!("{near} to {}{far}", to.device))
     };
     let places = work.chunk_by(|a, b| a.site == b.site).map(place).join("; ");
@@ -180,8 +206,8 @@ fn uplinks(fabric: &Fabric, Short { switch, usual, missing, .. }: &Short) -> Fin
         .confidence(Confidence::Likely)
         .fix(Fix::new(format!("connect or reseat the uplinks of {name}: {places}")))
         .confirm(Probe::command("sudo iblinkinfo --down"));
-    if let Some(ratio) = capacity.ratio().filter(|&ratio| ratio > 1.0) {
-        finding = finding.because(format!("It can now take in {ratio:.2} times what it can pass on."));
+    if let Some(ratio) = capacity.ratio().filter(|&ratio| ratio > 1.05) {
+        finding = finding.because(format!("It can now take in {ratio:.1} times what it can pass on."));
     }
     let down = missing.iter().filter_map(|&(number, _)| fabric.port_numbered(from, number?)).collect_vec();
     let own_line = fabric.uplinks_of(from).find_map(|link| fabric.source_of(link.cable)).filter(|_| down.is_empty());
@@ -241,7 +267,7 @@ fn unmapped_hosts(cluster: &Cluster) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::RULE;
-    use crate::rules::{fabric::samples::*, is_unchecked, job_samples::*};
+    use crate::rules::{check, fabric::samples::*, is_unchecked, job_samples::*};
 
     #[test]
     fn an_absent_adapter_is_named_with_the_port_that_it_belongs_on() {
@@ -268,6 +294,38 @@ mod tests {
         assert!(is_calm(&RULE, &rails(6, 4).with("login1 mlx5_0", "spine0", 30).text()));
         let map = rails(6, 4).text();
         assert!(is_unchecked(&RULE, &map[..map.find("\"leaf3\" base").unwrap()]));
+    }
+
+    #[test]
+    fn an_adapter_that_does_not_name_its_host_is_there_if_it_fills_the_host_s_gap() {
+        for name in ["ConnectX-6 Mellanox", "localhost mlx5_2", "n5.example.org mlx5_2"] {
+            assert!(is_calm(&RULE, &rails(6, 4).rename("n5 mlx5_2", name).text()), "{name}");
+        }
+        let elsewhere = rails(6, 4).without("n5 mlx5_2").with("ConnectX-6 Mellanox", "leaf2", 9);
+        assert_eq!(alarm(&RULE, &elsewhere.text()).names(), ["n5 mlx5_2", "leaf2 port 5"]);
+    }
+
+    #[test]
+    fn hosts_with_random_names_are_alike() {
+        let names = ["w-1fa3", "w-b07c", "w-e9d2", "w-44ac", "w-c1be"];
+        let map = rails(5, 2).without("n5 mlx5_1").with("login1 mlx5_0", "leaf0", 9).text();
+        let map =
+            (1..).zip(names).fold(map, |map, (host, name)| map.replace(&format!("\"n{host} "), &format!("\"{name} ")));
+        assert_eq!(alarm(&RULE, &map).names(), ["w-c1be mlx5_1", "leaf1"]);
+    }
+
+    #[test]
+    fn a_rail_that_every_host_lacks_is_missed_by_the_count() {
+        let cut_off = (1..=4).fold(rails(4, 8), |map, host| map.without(&format!("n{host} mlx5_3")));
+        assert!(alarm(&RULE, &cut_off.text()).message.contains("7 rails and not 8, so the leaf of mlx5_3"));
+        assert!(is_calm(&RULE, &rails(4, 3).text()));
+    }
+
+    #[test]
+    fn a_loss_that_most_leaves_share_is_seen_beside_the_even_ones() {
+        let map = (0..4).fold(rails(4, 6), |map, leaf| map.without(&format!("leaf{leaf} 24")));
+        let short = check(&RULE, &map.text()).into_iter().map(|it| it.cables[0].from.to_string());
+        assert!(short.eq((0..4).map(|leaf| format!("leaf{leaf} port 24"))));
     }
 
     #[test]

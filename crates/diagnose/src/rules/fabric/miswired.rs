@@ -24,7 +24,7 @@ pub static RULE: Rule = Rule {
     explanation: "In a rail-optimised fabric the same adapter of neighbouring hosts meets on one leaf, and NCCL keeps its traffic \
         there. A cable on another leaf sends that traffic through the spines, where it takes longer and can collide with \
         other jobs. With no plan, each host is compared with the hosts that share its leaves, and each leaf's uplinks with \
-        those of its like. With a plan, every cable that differs from it or is not in it is reported. Fabrics without \
+        those of the leaves like it. With a plan, every cable that differs from it or is not in it is reported. Fabrics without \
         rails, ports for storage, and adapters that the kernel has numbered anew raise no alarm.",
     remedy: "Move the cable, or correct the plan. `--format csv` prints the list for the technician.",
     symptom: false,
@@ -55,18 +55,37 @@ fn check(context: &Context<'_>) -> Outcome {
     let by_pattern = off_rails(fabric).into_iter().chain(off_spines(context)).filter(is_unplanned);
     let by_plan = plan.map(|plan| off_plan::miswired(fabric, plan)).unwrap_or_default();
     let findings = by_plan.into_iter().chain(by_pattern).map(|it| it.confirm(Probe::command("sudo busbw --fabric")));
-    Outcome::of(findings).and(off_plan::lacks_map(context))
+    let outcome = Outcome::of(findings).and(off_plan::lacks_map(context));
+    match plan.is_none() && has_few_names(fabric) {
+        true => outcome.and(Outcome::needs(
+            "adapters that name their hosts",
+            Probe::steps("run `sudo systemctl enable --now rdma-ndd` on each host, and read the map again"),
+        )),
+        false => outcome,
+    }
+}
+
+/// Rails show only where a map tells which adapters share a host.
+fn has_few_names(fabric: &Fabric) -> bool {
+    let named: usize = fabric.layout.hosts.iter().map(|host| host.ports.len()).sum();
+    let to_hosts = fabric.each_cable().filter(|&(id, _)| !fabric.joins_switches(id) && !fabric.is_internal(id));
+    2 * named < to_hosts.count()
 }
 
 fn off_rails(fabric: &Fabric) -> Vec<Finding> {
     let layout = &fabric.layout;
     let (mut strays, mut rails_on) = (Vec::new(), HashMap::<NodeId, HashSet<(usize, usize)>>::new());
     for (at, host) in layout.hosts.iter().enumerate().filter(|(_, host)| layout.kinds[host.kind].is_compute) {
+        let first = strays.len();
         for (port, rail) in host.ports.iter().filter_map(|port| Some((port, port.rail?))) {
             let usual = &layout.kinds[host.kind].rails[rail];
             let Some(home) = host.homes[rail].filter(|_| usual.has_own_leaves && usual.carries_jobs) else { continue };
             rails_on.entry(home).or_default().insert((host.kind, rail));
             strays.extend((home != port.leaf).then_some(Stray { host: at, port, rail, home }));
+        }
+        // A storage server may have as many ports, and adapters of other names may sort in another order.
+        if host.is_named_otherwise && 2 * (strays.len() - first) > host.ports.len() {
+            strays.truncate(first);
         }
     }
     let is_on_its_rail = |it: &Stray<'_>| {
@@ -168,13 +187,22 @@ fn off_spines(context: &Context<'_>) -> Vec<Finding> {
             .fix(Fix::new(move_words(&work)).risk("routes change, which stalls traffic for a moment"))
             .about_cables(fabric, [work])
     };
-    context.uplinks().strays.iter().map(finding).collect()
+    let level = |&cable| {
+        let work = CableWork::on(fabric, cable, Task::Check);
+        Finding::warning(format!("{} joins two leaves", work.cable_words()))
+            .confidence(Confidence::Possible)
+            .because("The other leaves meet only at the spines. A short cut draws traffic onto one link, and can stop fat-tree routing.")
+            .fix(Fix::new("remove the cable, or move one end to the spine that it was meant for").risk(DOWN_MEANWHILE))
+            .about_cables(fabric, [work])
+    };
+    let uplinks = context.uplinks();
+    uplinks.strays.iter().map(finding).chain(uplinks.between_leaves.iter().map(level)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::RULE;
-    use crate::rules::{check, fabric::samples::*, job_samples::*};
+    use crate::rules::{check, fabric::samples::*, is_unchecked, job_samples::*};
 
     #[test]
     fn two_cables_of_a_host_that_want_each_other_s_leaves_are_one_swap() {
@@ -205,6 +233,28 @@ mod tests {
     fn an_uplink_on_the_wrong_spine_is_named() {
         let finding = alarm(&RULE, &rails(6, 4).without("leaf1 21").with("leaf1 21", "spine1", 30).text());
         assert_eq!(finding.message, "the cable from leaf1 port 21 to spine1 port 30 belongs on spine0");
+    }
+
+    #[test]
+    fn one_cable_between_two_leaves_is_named_and_leaves_in_pairs_are_a_design() {
+        let one = rails(4, 4).with("leaf0 30", "leaf1", 30);
+        assert_eq!(alarm(&RULE, &one.text()).message, "the cable from leaf0 port 30 to leaf1 port 30 joins two leaves");
+        assert!(is_calm(&RULE, &one.with("leaf2 30", "leaf3", 30).text()));
+    }
+
+    #[test]
+    fn a_server_with_as_many_ports_and_another_name_may_be_cabled_in_any_order() {
+        let with = |host: &str| {
+            let port =
+                |map: Map, rail: usize| map.with(&format!("{host} mlx5_{rail}"), &format!("leaf{}", 3 - rail), 9);
+            (0..4).fold(rails(6, 4), port).text()
+        };
+        assert!(is_calm(&RULE, &with("store1")) && !is_calm(&RULE, &with("n9")));
+    }
+
+    #[test]
+    fn rails_cannot_be_checked_where_adapters_have_their_maker_s_name() {
+        assert!(is_unchecked(&RULE, &rails(6, 4).text().replace(" mlx5_", " Mellanox ")));
     }
 
     #[test]

@@ -8,7 +8,10 @@ use itertools::Itertools;
 
 use super::miswired::{DOWN_MEANWHILE, move_words, swap_finding};
 use crate::{
-    cabling::plan::{PlanComparison, Row},
+    cabling::{
+        plan::{PlanComparison, Row},
+        plan_labels::label_of,
+    },
     context::Context,
     finding::{CableWork, Finding, Fix, Probe, Severity, Site, Task},
     outcome::Outcome,
@@ -24,13 +27,16 @@ pub fn lacks_map(context: &Context<'_>) -> Outcome {
 }
 
 pub fn miswired(fabric: &Fabric, plan: &PlanComparison) -> Vec<Finding> {
-    let moves = plan.miswired.iter().filter_map(|(port, row)| Some((moved(fabric, *port, row)?, row))).collect_vec();
-    let place = |work: &CableWork, planned: &Row| (work.to.clone(), Some(planned.ends[1].clone()));
-    let places: HashMap<_, _> = moves.iter().enumerate().map(|(at, ((work, _), row))| (place(work, row), at)).collect();
+    let moves = plan
+        .miswired
+        .iter()
+        .filter_map(|(port, row)| Some((moved(fabric, *port, row)?, row, label_of(fabric, fabric.far_end(*port)?))));
+    let moves = moves.collect_vec();
+    let places: HashMap<_, _> =
+        moves.iter().enumerate().map(|(at, (_, row, now))| ((now, &row.labels[1]), at)).collect();
     let mut findings = Vec::new();
-    for (at, ((work, severity), row)) in moves.iter().enumerate() {
-        let (now, planned) = place(work, row);
-        let finding = match places.get(&(planned, now)).filter(|&&other| other != at) {
+    for (at, ((work, severity), row, now)) in moves.iter().enumerate() {
+        let finding = match places.get(&(&row.labels[1], now)).filter(|&&other| other != at) {
             Some(&other) if other < at => continue,
             Some(&other) => swap_finding(fabric, *severity, [work.clone(), moves[other].0.0.clone()]),
             None => Finding::new(*severity, format!("{} is planned for {}", work.cable_words(), row.ends[1]))
@@ -159,6 +165,22 @@ mod tests {
         let found = messages(&rails(4, 4).without("n2 mlx5_1").with("n2 mlx5_1", "leaf2", 9), &plan);
         assert_eq!(found[1], "the cable from n2 mlx5_1 to leaf2 port 9 is planned for leaf1 port 2");
         assert!(found.len() == 2 && found[0].contains("only their devices"), "{found:?}");
+    }
+
+    #[test]
+    fn a_swap_is_one_finding_however_the_plan_spells_ports() {
+        let spellings: [fn(u8) -> String; 5] = [
+            |port| format!("Port {port}"),
+            |port| format!("P{port:02}"),
+            |port| format!("IB1/{port}"),
+            |port| format!("IB1/{}/{}", port.div_ceil(2), 2 - port % 2),
+            |port| format!("sw{}p{}", port.div_ceil(2), 2 - port % 2),
+        ];
+        for spelling in spellings {
+            let rows: String = (1..=4).map(|host| format!("N{host},mlx5_0,LEAF0,{}\n", spelling(host))).collect();
+            let found = messages(&rails(4, 4).swap("n1 mlx5_0", "n4 mlx5_0"), &format!("host,hca,switch,port\n{rows}"));
+            assert_eq!(found, ["the cables of n1 mlx5_0 and n4 mlx5_0 are swapped"], "{rows}");
+        }
     }
 
     #[test]

@@ -183,6 +183,7 @@ fn differences(context: &Context<'_>) -> Outcome {
     let compare = |ports: Vec<(HostId, &Nic)>| {
         let (usual, agreeing) = commonest(ports.iter().map(|(_, port)| in_words(&port.qos)))?;
         let is_tie = 2 * agreeing <= ports.len();
+        let are_on_one_host = ports.iter().map(|(host, _)| host).all_equal();
         let odd = ports.iter().filter(|(_, port)| in_words(&port.qos) != usual).map(|&(host, port)| {
             let finding = Finding::new(
                 if is_tie { Severity::Warning } else { Severity::Error },
@@ -190,7 +191,7 @@ fn differences(context: &Context<'_>) -> Outcome {
                     "{} has {}, unlike {} with {}",
                     port.name,
                     in_words(&port.qos).2,
-                    count(agreeing, "other host"),
+                    count(agreeing, if are_on_one_host { "other port" } else { "other host" }),
                     usual.2
                 ),
             );

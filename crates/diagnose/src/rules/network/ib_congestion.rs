@@ -46,6 +46,8 @@ const NOTICEABLE_WAIT: u64 = 1_000_000;
 const NOTICEABLE_PAUSES: u64 = 1000;
 /// Of the time between two readings, where that is known.
 const NOTICEABLE_SHARE: f64 = 0.05;
+/// Where it is not: that share of a minute.
+const NOTICEABLE_MICROS: u64 = 3_000_000;
 
 fn check(context: &Context<'_>) -> Outcome {
     let is_wanted = |name: &str| LOSSES.contains(&name) || name == "port_xmit_wait" || name.ends_with("_pause");
@@ -129,7 +131,11 @@ fn judge(readings: &[Reading<'_>]) -> Outcome {
 fn waits_much(reading: &Reading<'_>) -> bool {
     let growth = reading.counter.growth().unwrap_or(0);
     if reading.name != "port_xmit_wait" {
-        let is_long = paused_share(reading.port, reading.name).is_none_or(|share| share >= NOTICEABLE_SHARE);
+        let micros = reading.port.counters.get(&format!("{}_duration", reading.name)).and_then(|it| it.growth());
+        let is_long = match paused_share(reading.port, reading.name) {
+            Some(share) => share >= NOTICEABLE_SHARE,
+            None => micros.is_none_or(|micros| micros >= NOTICEABLE_MICROS),
+        };
         return growth >= NOTICEABLE_PAUSES && reading.name.starts_with("rx_") && is_long;
     }
     let sent = reading.port.counters.get("port_xmit_data").and_then(|counter| counter.growth());
@@ -152,6 +158,14 @@ mod tests {
     fn growing_discards_and_long_waits_are_reported() {
         assert!(alarm(&RULE, &readings("PortXmitDiscards", &[0, 900])).message.contains("lost"));
         assert!(alarm(&RULE, &readings("PortXmitWait", &[0, 900_000_000])).message.contains("holds back"));
+    }
+
+    #[test]
+    fn without_times_pauses_count_by_how_long_they_lasted() {
+        let paused =
+            |micros| format!("$ ethtool -S eth2\nrx_prio3_pause: {}\nrx_prio3_pause_duration: {micros}\n", micros / 5);
+        assert!(is_calm(&RULE, &(paused(0) + &paused(20_000))));
+        assert!(alarm(&RULE, &(paused(0) + &paused(20_000_000))).message.contains("holds back"));
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use busbw_model::fabric::{Fabric, Remark, RemarkKind};
+use busbw_model::{
+    HostName,
+    fabric::{Fabric, NodeId, Remark, RemarkKind},
+};
 use busbw_predict::fabric::Change;
 use itertools::Itertools;
 
@@ -16,25 +19,38 @@ use crate::{
     wording::listing,
 };
 
-/// So many like faults at one switch are one finding.
+/// So many like faults at one host or one switch are one finding.
 const MANY: usize = 4;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Place<'a> {
+    Host(&'a HostName),
+    Switch(NodeId),
+}
 
 pub fn check(fabric: &Fabric) -> Outcome {
     if fabric.cables.iter().all(|cable| cable.speed.is_none()) && fabric.remarks.is_empty() {
         return Outcome::NOT_APPLICABLE;
     }
     let mut groups = BTreeMap::<_, Vec<Slow>>::new();
-    for slow in slow_cables(fabric) {
+    let all = slow_cables(fabric);
+    let host_of = |slow: &Slow| fabric.node_of(fabric[slow.cable].ends[0]).host.as_ref();
+    let on_hosts = all.iter().filter_map(|slow| Some((host_of(slow)?, slow.verdict, slow.speed))).counts();
+    for slow in all {
         let [near, far] = fabric[slow.cable].ends.map(|end| fabric[end].node);
         let switch = if fabric.joins_switches(slow.cable) { near } else { far };
-        let place = (slow.verdict.severity != Severity::Note).then_some(switch);
+        let host = host_of(&slow).filter(|&host| on_hosts[&(host, slow.verdict, slow.speed)] >= MANY);
+        let place = (slow.verdict.severity != Severity::Note).then(|| host.map_or(Place::Switch(switch), Place::Host));
         groups.entry((slow.verdict, slow.speed, place)).or_default().push(slow);
     }
     let mut findings = Vec::new();
-    for ((_, _, switch), group) in groups {
-        match switch {
+    for ((_, _, place), group) in groups {
+        match place {
             Some(_) if group.len() < MANY => findings.extend(group.chunks(1).map(|one| finding(fabric, one, ""))),
-            Some(switch) => findings.push(finding(fabric, &group, &format!(" at {}", fabric[switch].name))),
+            Some(Place::Host(host)) => findings.push(finding(fabric, &group, &format!(" of {host}"))),
+            Some(Place::Switch(switch)) => {
+                findings.push(finding(fabric, &group, &format!(" at {}", fabric[switch].name)))
+            }
             None => findings.push(finding(fabric, &group, "")),
         }
     }
@@ -101,5 +117,27 @@ fn with_fix(finding: Finding, work: &[CableWork]) -> Finding {
         .fix(fix_for(&listing(work.iter().map(CableWork::cable_words))))
         .fix(Fix::new("check that the cable is rated for the speed, and that the switch port is not set lower"))
         .explains(&["ib-congestion"])
-        .confirm(Probe::command("sudo iblinkinfo | grep -i 'could be'"))
+        .confirm(Probe::steps(
+            "`sudo mlxlink -d <device> -m`, which shows the speeds that the port and its cable support",
+        ))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::{fabric::samples::*, job_samples::*, network::ib_link_degraded::RULE};
+
+    #[test]
+    fn a_host_whose_cables_are_all_slow_is_one_finding() {
+        let findings = crate::rules::check(&RULE, &rails(6, 4).at("n3 ", "4xEDR").text());
+        assert!(findings.len() == 1 && findings[0].message.starts_with("4 cables of n3 run at 100"), "{findings:?}");
+    }
+
+    #[test]
+    fn a_leaf_s_slow_uplinks_are_a_design_only_if_the_whole_switch_is_older() {
+        let slow = || rails(4, 4).at("leaf1 ", "4xEDR");
+        assert!(alarm(&RULE, &slow().text()).message.starts_with("4 cables at leaf1"));
+        let older = rails(4, 4).with("nfs1 mlx5_0", "old", 1).with("nfs2 mlx5_0", "old", 2);
+        let older = older.with("old 21", "spine0", 30).with("old 22", "spine1", 30);
+        assert!(is_calm(&RULE, &older.at("old ", "4xEDR").at("nfs", "4xEDR").text()));
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! The tests, the example and the benchmark of this crate share it with the test that runs ibsim.
 
-#![allow(dead_code, reason = "each of its users needs another part")]
+#![allow(dead_code, unused_imports, reason = "each of its users needs another part")]
 
 mod faults;
 mod text;

@@ -6,13 +6,14 @@ use busbw_model::{
     machine::Nic,
 };
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::fabric::{MapKind, SeenLink, SeenNode, SeenPort, Sightings};
 
 /// The cables that LLDP shows, as one map for each file.
 pub(super) fn neighbours(hosts: &[Machine]) -> Vec<Sightings> {
     let mut maps = Vec::<Sightings>::new();
-    for host in hosts {
+    for (host, name) in hosts.iter().zip(names_in_fabric(hosts)) {
         let knows_rdma = host.nics.iter().any(|nic| nic.is_rdma() && nic.neighbour.is_known());
         // udev names the board's own ports `eno`, and those serve management.
         let is_on_board = |nic: &Nic| nic.name.starts_with("eno");
@@ -24,8 +25,7 @@ pub(super) fn neighbours(hosts: &[Machine]) -> Vec<Sightings> {
                 maps.push(Sightings::of_kind(MapKind::Neighbours));
             }
             let Some(map) = maps.last_mut() else { continue };
-            let adapter =
-                SeenNode { host: name_in_fabric(host), ..SeenNode::named(NodeKind::Adapter, interface_of(nic)) };
+            let adapter = SeenNode { host: name.clone(), ..SeenNode::named(NodeKind::Adapter, interface_of(nic)) };
             // A stack has one chassis id for several names, so the name decides.
             let switch = SeenNode {
                 label: Some((*neighbour.port).into()),
@@ -43,10 +43,21 @@ fn interface_of(nic: &Nic) -> &str {
     nic.interface.get().unwrap_or(&nic.name)
 }
 
-/// lldpctl does not name its own host, so without a prompt that goes by the file.
-fn name_in_fabric(host: &Machine) -> Option<HostName> {
-    let file = || host.nics.iter().find_map(|nic| Some(HostName::new(&nic.neighbour.source()?.file)));
-    host.name.clone().or_else(file)
+/// lldpctl does not name its own host. Without a prompt it goes by the part of its file's path that the others lack.
+fn names_in_fabric(hosts: &[Machine]) -> Vec<Option<HostName>> {
+    fn parts(host: &Machine) -> Option<Vec<&str>> {
+        let source = host.nics.iter().find_map(|nic| nic.neighbour.source()).filter(|_| host.name.is_none())?;
+        Some(source.file.split(['/', '.']).collect())
+    }
+    let paths = hosts.iter().map(parts).collect_vec();
+    let uses = paths.iter().flatten().flat_map(|parts| parts.iter().unique()).counts();
+    let count = paths.iter().flatten().count();
+    let name = |(host, parts): (&Machine, &Option<Vec<&str>>)| {
+        let Some(parts) = parts else { return host.name.clone() };
+        let own = parts.iter().filter(|part| uses[part] < count).join("/");
+        Some(HostName::new(if own.is_empty() { "unnamed" } else { &own }))
+    };
+    hosts.iter().zip(&paths).map(name).collect()
 }
 
 pub(super) fn join(fabric: &mut Fabric, by_guid: &HashMap<u64, NodeId>, cluster: &mut Cluster) {
@@ -57,8 +68,7 @@ pub(super) fn join(fabric: &mut Fabric, by_guid: &HashMap<u64, NodeId>, cluster:
     let adapters = fabric.each_node().filter(|(_, node)| node.kind == NodeKind::Adapter);
     let by_name: HashMap<_, _> =
         adapters.filter_map(|(id, it)| Some(((it.host.clone()?, it.name.clone()), id))).collect();
-    for (id, host) in cluster.each_host() {
-        let name = name_in_fabric(host);
+    for ((id, host), name) in cluster.each_host().zip(names_in_fabric(&cluster.hosts)) {
         for (place, nic) in host.nics.iter().enumerate() {
             let named = |device: &str| by_name.get(&(name.clone()?, device.into()));
             let by_guid = nic.guid.value().and_then(|guid| by_guid.get(&guid));

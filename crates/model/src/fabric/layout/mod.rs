@@ -8,6 +8,8 @@ mod tiers;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{CableId, Fabric, Link, LinkSpeed, NodeId, NodeKind, PortId};
 use crate::{HostName, LineRate};
 
@@ -40,6 +42,8 @@ pub struct CabledHost {
     pub ports: Vec<HostPort>,
     /// For each rail of its kind, the leaf that its neighbours use.
     pub homes: Vec<Option<NodeId>>,
+    /// Whether its name or its adapters' names are unlike its kind's, so that it may be another machine.
+    pub is_named_otherwise: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,12 +143,23 @@ impl Layout {
 }
 
 impl HostKind {
+    /// The leaf on which one of its hosts should have a rail.
+    pub fn leaf_for(&self, host: &CabledHost, rail: usize) -> Option<NodeId> {
+        let home = host.homes[rail].filter(|_| self.rails[rail].has_own_leaves);
+        home.or(host.only_leaf().filter(|_| !self.is_rail_optimised()))
+    }
+
     pub fn is_rail_optimised(&self) -> bool {
         self.rails.iter().any(|rail| rail.has_own_leaves)
     }
 }
 
 impl CabledHost {
+    /// The one leaf of a host in a fabric without rails.
+    pub fn only_leaf(&self) -> Option<NodeId> {
+        self.ports.iter().map(|port| port.leaf).all_equal_value().ok()
+    }
+
     pub fn on_rail(&self, rail: usize) -> Option<&HostPort> {
         self.ports.iter().find(|port| port.rail == Some(rail))
     }

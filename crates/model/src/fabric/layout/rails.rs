@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{CabledHost, HostKind, hosts::adapter};
+use super::{CabledHost, HostKind, HostPort, hosts::adapter};
 use crate::{
     commonest,
-    fabric::{Fabric, NodeId},
+    fabric::{Fabric, Link, NodeId, NodeKind},
 };
 
 /// Fewer hosts make no majority.
@@ -15,10 +15,12 @@ const FEWEST_HOSTS: usize = 3;
 pub(super) fn find(fabric: &Fabric, hosts: &mut [CabledHost], kinds: &mut [HostKind]) {
     let mut by_kind: Vec<Vec<&mut CabledHost>> = kinds.iter().map(|_| Vec::new()).collect();
     hosts.iter_mut().for_each(|host| by_kind[host.kind].push(host));
+    let mut unnamed = unnamed_adapters(fabric);
     for (kind, mut hosts) in kinds.iter_mut().zip(by_kind) {
         find_homes(kind, &mut hosts);
         hosts.iter_mut().for_each(|host| follow_renumbering(fabric, kind, host));
         find_own_leaves(kind, &hosts);
+        hosts.iter_mut().for_each(|host| adopt_unnamed(fabric, kind, host, &mut unnamed));
         for (at, rail) in kind.rails.iter_mut().enumerate() {
             let speeds = hosts.iter().filter_map(|host| fabric[host.on_rail(at)?.cable].speed);
             rail.speed = commonest(speeds).map(|(speed, _)| speed);
@@ -74,6 +76,31 @@ fn follow_renumbering(fabric: &Fabric, kind: &HostKind, host: &mut CabledHost) {
     let rails = host.ports.iter().map(|port| port.leaf).map(place).collect_vec();
     if rails.iter().flatten().count() == own.min(usual) {
         host.ports.iter_mut().zip(rails).for_each(|(port, rail)| port.rail = rail);
+    }
+}
+
+/// For each switch, its links to adapters that name no host.
+fn unnamed_adapters(fabric: &Fabric) -> HashMap<NodeId, Vec<Link>> {
+    let is_unnamed = |link: &Link| {
+        fabric[link.to].host.is_none() && matches!(fabric[link.to].kind, NodeKind::Adapter | NodeKind::Unknown)
+    };
+    fabric.each_switch().map(|(id, _)| (id, fabric.links_of(id).filter(is_unnamed).collect())).collect()
+}
+
+/// An adapter that came up before its host had a name keeps its maker's. It is the host's if it sits in the host's gap.
+fn adopt_unnamed(fabric: &Fabric, kind: &HostKind, host: &mut CabledHost, unnamed: &mut HashMap<NodeId, Vec<Link>>) {
+    if host.ports.len() >= kind.rails.len() {
+        return;
+    }
+    let numbers = host.ports.iter().filter_map(|port| Some(fabric[fabric.far_end(port.port)?].number));
+    let usual = commonest(numbers).filter(|&(_, count)| count >= 2 && 2 * count > host.ports.len());
+    for rail in 0..kind.rails.len() {
+        let Some(leaf) = kind.leaf_for(host, rail).filter(|_| host.on_rail(rail).is_none()) else { continue };
+        let links = unnamed.entry(leaf).or_default();
+        let is_in_gap = |link: &Link| usual.is_none_or(|(number, _)| fabric[link.port].number == number);
+        let Some(link) = links.iter().position(is_in_gap).map(|at| links.remove(at)) else { continue };
+        let port = fabric.far_end(link.port).map(|port| HostPort { port, cable: link.cable, leaf, rail: Some(rail) });
+        host.ports.extend(port);
     }
 }
 

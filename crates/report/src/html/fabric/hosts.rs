@@ -16,6 +16,9 @@ use crate::{fabric, terminal::printable};
 
 /// With more hosts than this, the cells are small and only faulty hosts are named.
 const MOST_NAMED: usize = 128;
+const MOST_UNFOLDED: usize = 512;
+/// Groups with a fault.
+const MOST_ENLARGED: usize = 6;
 const COLUMNS: usize = 32;
 const MOST_KINDS: usize = 6;
 
@@ -39,18 +42,32 @@ pub(super) fn draw(graph: &Fabric, marks: &[Mark]) -> Markup {
         @for (at, kind) in kinds {
             @let order = layout.neighbours_in_order(at);
             h3 { (printable(&fabric::kind_words(graph, at, kind))) }
-            div.panels {
-                @for hosts in panels(graph, &order) {
-                    @let own = hosts.iter().enumerate().flat_map(|(column, host)| {
-                        on_hosts.get(host).into_iter().flatten().map(move |&(rail, mark)| (column, rail, mark))
-                    });
-                    @let panel = Panel { graph, kind, hosts, marks: own.collect() };
-                    @if order.len() <= MOST_NAMED { (panel.large()) } @else { (panel.small()) }
-                }
-            }
+            @let panels = panels(graph, &order).into_iter().map(|hosts| {
+                let own = hosts.iter().enumerate().flat_map(|(column, host)| {
+                    on_hosts.get(host).into_iter().flatten().map(move |&(rail, mark)| (column, rail, mark))
+                });
+                Panel { graph, kind, hosts, marks: own.collect() }
+            });
+            (arranged(&panels.collect_vec(), order.len()))
         }
         @if !layout.hosts.is_empty() {
             p.faint { "Each square is one cable: a column is a host, and a row is a rail. Numbers refer to the repair list." }
+        }
+    }
+}
+
+/// Of many hosts, the groups with a fault come first and in full size, and the view of all is folded away.
+fn arranged(panels: &[Panel<'_>], hosts: usize) -> Markup {
+    let faulty = panels.iter().filter(|panel| !panel.marks.is_empty()).collect_vec();
+    let all = html! { div.panels { @for panel in panels { (if hosts <= MOST_NAMED { panel.large() } else { panel.small() }) } } };
+    if hosts <= MOST_NAMED || faulty.len() > MOST_ENLARGED {
+        return all;
+    }
+    html! {
+        div.panels { @for panel in &faulty { (panel.large()) } }
+        details open[hosts <= MOST_UNFOLDED && faulty.is_empty()] {
+            summary { "All " (hosts) " hosts, " @if faulty.is_empty() { "none with a faulty cable" } @else { "with no faulty cable but those above" } }
+            (all)
         }
     }
 }
@@ -90,7 +107,7 @@ impl Panel<'_> {
         let left = 10.0 + 6.2 * labels.iter().map(|label| label.chars().count()).max().unwrap_or(0) as f64;
         let longest = (0..self.hosts.len()).map(|column| self.name(column).chars().count().min(14)).max().unwrap_or(0);
         let bottom = CELL * labels.len() as f64 + 2.0;
-        let (width, height) = (left + CELL * self.hosts.len() as f64 + 4.0, bottom + 14.0 + 5.6 * longest as f64);
+        let (width, height) = (left + CELL * self.hosts.len() as f64 + 4.0, bottom + 16.0 + 6.6 * longest as f64);
         html! {
             svg width=(px(width)) viewBox={ "0 0 " (px(width)) " " (px(height)) } role="img" aria-label="The cables of these hosts" {
                 @for (rail, label) in labels.iter().enumerate() {

@@ -21,21 +21,30 @@ struct Mark {
 }
 
 pub(super) fn section(graph: &Fabric, findings: &[Finding]) -> Markup {
-    let repairs = fabric::repairs(findings);
+    html! { (drawing(graph, findings)) (repair_list(findings)) }
+}
+
+pub(super) fn drawing(graph: &Fabric, findings: &[Finding]) -> Markup {
     let mark = |&(number, finding, work): &(usize, &Finding, &CableWork)| Mark {
         number,
         site: work.site,
         tone: tone(finding),
         words: printable(&format!("{}: {} {}", finding.rule, work.task, work.cable_words())),
     };
-    let marks: Vec<_> = repairs.iter().map(mark).collect();
-    let end = |end: Option<&CableEnd>| end.map(|end| printable(&end.to_string()));
+    let marks: Vec<_> = fabric::repairs(findings).iter().map(mark).collect();
     html! {
         @if graph.layout.tier_count() > 0 {
             h2 { "Fabric" }
             (figure(switches::draw(graph, &marks), switches::caption(graph)))
             (hosts::draw(graph, &marks))
         }
+    }
+}
+
+pub(super) fn repair_list(findings: &[Finding]) -> Markup {
+    let repairs = fabric::repairs(findings);
+    let end = |end: Option<&CableEnd>| end.map(|end| printable(&end.to_string()));
+    html! {
         @if !repairs.is_empty() {
             h2 { "Repair list" }
             div.scroll { table.rows {

@@ -18,6 +18,8 @@ const BOX: f64 = 26.0;
 const MOST_LINES: usize = 160;
 /// Further tiers are those of a mesh, and are not drawn.
 const MOST_TIERS: usize = 5;
+/// More names beside their marks would run into each other.
+const MOST_CALLOUTS: usize = 5;
 const CHARACTER: f64 = 6.6;
 
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ pub(super) fn caption(graph: &Fabric) -> &'static str {
             "A line is all cables between two switches. Below each leaf is its bandwidth down to its bandwidth up."
         }
         _ => {
-            "Each mark is a switch, and a band is all cables from one pod to the tier above. Ratios are bandwidth down to bandwidth up."
+            "Each mark is a switch, a band is all cables from one pod to the tier above, and a dashed line is a faulty or absent one. Ratios are bandwidth down to bandwidth up."
         }
     }
 }
@@ -68,7 +70,7 @@ pub(super) fn draw(graph: &Fabric, marks: &[Mark]) -> Markup {
             @if pairs.len() <= MOST_LINES {
                 path.wire d=(pairs.iter().filter_map(|(a, b)| Some(wire(*spots.get(a)?, *spots.get(b)?))).join("")) {}
             } @else {
-                @for pod in pods.iter().flatten() { (band(graph, pod, &spots)) }
+                g.bundle { @for pod in pods.iter().flatten() { (band(graph, pod, &spots)) } }
             }
             @for &(mark, _, from, to) in &faulty {
                 @let to = to.unwrap_or(Spot { y: from.y - BOX - 30.0, ..from });
@@ -81,9 +83,17 @@ pub(super) fn draw(graph: &Fabric, marks: &[Mark]) -> Markup {
             @for pod in pods[0].iter().filter(|pod| spots[&pod[0]].width < 14.0) { (pod_label(graph, pod, &spots)) }
             @for (_, own) in badges.iter().sorted_by_key(|(switch, _)| **switch) {
                 @for (at, (mark, _, spot, _)) in own.iter().take(3).enumerate() { (badge(spot.x, spot.y - 11.0 - 17.0 * at as f64, mark)) }
+                @if badges.len() <= MOST_CALLOUTS && own[0].2.width < 44.0 { (callout(graph, own[0].1, own[0].2)) }
             }
         }
     }
+}
+
+/// The name of a faulty switch that is too small to hold it.
+fn callout(graph: &Fabric, switch: NodeId, Spot { x, y, .. }: Spot) -> Markup {
+    let (x, anchor) = if x > WIDTH - 180.0 { (x - 11.0, "end") } else { (x + 11.0, "start") };
+    let ratio = fabric::ratio(&graph.capacity(switch)).unwrap_or_default();
+    html! { text.name.halo x=(px(x)) y=(px(y - 7.0)) text-anchor=(anchor) { (clipped(&graph[switch].name, 14)) " " (ratio) } }
 }
 
 /// One row's switches, with a gap between pods.
@@ -126,7 +136,7 @@ fn band(graph: &Fabric, pod: &[NodeId], spots: &HashMap<NodeId, Spot>) -> Markup
     };
     let corners =
         [(left, y), (right, y), (to, top + BOX), (from, top + BOX)].map(|(x, y)| format!("{},{}", px(x), px(y)));
-    html! { polygon.bundle points=(corners.join(" ")) {} }
+    html! { polygon points=(corners.join(" ")) {} }
 }
 
 fn switch_box(graph: &Fabric, switch: NodeId, Spot { x, y, width }: Spot, mark: Option<&Mark>) -> Markup {
@@ -157,8 +167,10 @@ fn pod_label(graph: &Fabric, pod: &[NodeId], spots: &HashMap<NodeId, Spot>) -> M
     let Some((left, right, y)) = extent(pod.iter().map(|switch| spots[switch])) else { return html! {} };
     let ratio = busbw_model::commonest(pod.iter().filter_map(|&leaf| fabric::ratio(&graph.capacity(leaf))));
     let names = [pod[0], pod[pod.len() - 1]].map(|leaf| &*graph[leaf].name).into_iter().dedup().join(" to ");
+    let is_too_long = names.chars().count() as f64 * CHARACTER > right - left;
+    let names = if is_too_long { graph[pod[0]].name.to_string() } else { names };
     let lines = [names, ratio.map(|(ratio, _)| ratio).unwrap_or_default()];
-    let fitting = lines.iter().filter(|line| line.chars().count() as f64 * CHARACTER <= right - left);
+    let fitting = lines.iter().filter(|line| line.chars().count() as f64 * CHARACTER <= right - left + 6.0);
     html! {
         @for (at, line) in fitting.enumerate() {
             text.small x=(px(f64::midpoint(left, right))) y=(px(y + BOX + 15.0 + 14.0 * at as f64)) text-anchor="middle" { (printable(line)) }
