@@ -36,6 +36,8 @@ pub enum Format {
     Exclude,
     /// The repair list.
     Csv,
+    /// One line, for a drain reason.
+    Line,
 }
 
 pub struct Report {
@@ -69,6 +71,7 @@ impl Request {
             Format::Json => json::doctor(report),
             Format::Markdown => markdown::doctor(report, self.verbose),
             Format::Csv => busbw_report::repair_list(&diagnosis.findings),
+            Format::Line => busbw_report::line(&diagnosis),
             Format::Html => html::doctor(report, self.verbose),
             Format::Exclude => slurm_list(diagnosis.unfit_hosts()) + "\n",
         };

@@ -74,6 +74,11 @@ impl Inputs {
         Ok(spinner::during("merging the inputs", || busbw_api::resolve(ingest))?)
     }
 
+    /// This machine, whatever it has.
+    pub fn replay(&self) -> anyhow::Result<Cluster> {
+        Ok(busbw_ingest::capture::replay(&self.live.capture()?))
+    }
+
     /// As [`Inputs::read`], for a command whose own output has no place for the problems.
     pub fn read_and_warn(&self) -> anyhow::Result<Cluster> {
         let cluster = self.read()?;
@@ -103,6 +108,10 @@ pub struct Expect {
 }
 
 impl Expect {
+    pub fn name(&self) -> Option<String> {
+        self.expect.clone()
+    }
+
     pub fn read(&self) -> anyhow::Result<Option<Machine>> {
         let Some(given) = &self.expect else { return Ok(None) };
         let inputs = match Path::new(given).exists() {

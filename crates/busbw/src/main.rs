@@ -4,7 +4,6 @@
 
 mod commands;
 mod config;
-mod duration;
 mod input;
 mod output;
 mod save;

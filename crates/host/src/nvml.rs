@@ -5,8 +5,8 @@ mod calls;
 use std::io;
 
 use busbw_stored::nvml::{
-    ALL_NVLINKS, MAX_NVLINKS, NVLINK_ERROR_FIELDS, NVLINK_FIELDS, NVLINK_STATE_FIELDS, NVLINK_TRAFFIC_FIELDS, Nvml,
-    PCIE_FIELDS, PCIE_TRAFFIC, Replies,
+    ALL_NVLINKS, MAX_NVLINKS, MEMORY_FIELDS, NVLINK_ERROR_FIELDS, NVLINK_FIELDS, NVLINK_STATE_FIELDS,
+    NVLINK_TRAFFIC_FIELDS, Nvml, PCIE_FIELDS, PCIE_TRAFFIC, Replies,
 };
 use serde::{Deserialize, Serialize};
 
@@ -89,7 +89,7 @@ impl Session {
 
 fn describe(ask: &mut Recorder) {
     ask.pci_info();
-    for call in ["nvmlDeviceGetName", "nvmlDeviceGetUUID", "nvmlDeviceGetVbiosVersion"] {
+    for call in ["nvmlDeviceGetName", "nvmlDeviceGetUUID", "nvmlDeviceGetSerial", "nvmlDeviceGetVbiosVersion"] {
         ask.text(call);
     }
     for call in [
@@ -148,6 +148,7 @@ fn read_changes(ask: &mut Recorder, links: &[u32]) {
     ask.indexed_number("nvmlDeviceGetTemperature", CORE_TEMPERATURE);
     ask.clock_reasons();
     ask.fields(PCIE_FIELDS, None);
+    ask.fields(MEMORY_FIELDS, None);
     for &link in links {
         ask.indexed_number("nvmlDeviceGetNvLinkState", link);
         ask.fields(NVLINK_STATE_FIELDS, Some(link));

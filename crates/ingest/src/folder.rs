@@ -6,7 +6,7 @@ use std::{
 };
 
 use busbw_model::{HostName, InputProblem, ProblemKind};
-use busbw_stored::cluster::SETTINGS_FILE;
+use busbw_stored::cluster::{REPLACED_FOLDER, SETTINGS_FILE};
 
 use crate::{
     Ingest, Part,
@@ -92,7 +92,7 @@ impl<'a> Folder<'a> {
         let name = path.rsplit('/').next().unwrap_or(path);
         let is_hidden = name.starts_with('.') && !Named::of(name).is_log() && !self.is_in_tree(path);
         let is_skipped = is_hidden || is_bookkeeping(name);
-        if is_skipped && name != SETTINGS_FILE {
+        if is_skipped && ![SETTINGS_FILE, REPLACED_FOLDER].contains(&name) {
             self.stray(path, "is hidden, so it was not read; name it as an input if it should be");
         }
         is_skipped

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod capture;
+pub mod criteria_file;
 mod document;
 mod fabric;
 mod folder;
@@ -24,6 +25,7 @@ mod reader;
 mod recorder;
 mod resolve;
 mod separator;
+mod settings_file;
 mod signatures;
 pub mod snapshot;
 mod text;

@@ -75,6 +75,7 @@ pub struct Evidence {
     pub measurements: Vec<Measurement>,
     pub conflicts: Conflicts,
     pub problems: Vec<InputProblem>,
+    pub criteria: Option<Box<busbw_model::criteria::Criteria>>,
 }
 
 impl Evidence {

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use crate::{Conflicts, HostName, Machine, Measurement, Variables, fabric::Fabric, job::Job};
+use crate::{Conflicts, HostName, Machine, Measurement, Variables, criteria::Criteria, fabric::Fabric, job::Job};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
@@ -17,6 +17,8 @@ pub struct Cluster {
     pub job: Job,
     pub measurements: Vec<Measurement>,
     pub conflicts: Conflicts,
+    /// The contracts among the inputs, each once.
+    pub criteria: Vec<Criteria>,
 }
 
 /// One of a cluster's hosts, whether or not any input names it.

@@ -9,6 +9,7 @@
 pub mod catalog;
 mod cluster;
 mod counter;
+pub mod criteria;
 mod event;
 
 pub mod fabric;
@@ -51,6 +52,6 @@ pub use observation::{EventKind, Moment, Observation, Observations, Origin, Sigh
 pub use order::{commonest, natural_order};
 pub use rank_list::RankList;
 pub use series::{Series, Tally};
-pub use time::LogTime;
+pub use time::{LogTime, duration_words, parse_duration};
 pub use units::{Bandwidth, Bytes, Lanes, LineRate, Micros, PcieGen, PcieRate};
 pub use variables::Variables;

@@ -90,6 +90,20 @@ impl LogTime {
     }
 }
 
+/// Seconds, or a time with units such as `30m` or `1h30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let with_units = || Duration::try_from(text.parse::<jiff::Span>().ok()?.to_duration(days).ok()?).ok();
+    let time = text.parse().ok().map_or_else(with_units, |seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| *time <= LONGEST).ok_or_else(|| "give a time of at most a year, such as 90s, 30m or 2h".into())
+}
+
+/// `4h` or `1h 30m`, to the second.
+pub fn duration_words(time: Duration) -> String {
+    format!("{:#}", SignedDuration::from_secs(time.as_secs_f64().round() as i64))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,9 @@
 //! What the report on a fleet leads with, and says of its inputs, in every format.
 
-use busbw_diagnose::{acceptance::Acceptance, finding::Confidence};
+use busbw_diagnose::{
+    acceptance::{Acceptance, Decision, Excuse, Status},
+    finding::Confidence,
+};
 use busbw_model::{HostName, ProblemKind};
 use itertools::Itertools;
 
@@ -12,12 +15,37 @@ use crate::{
 /// More nodes than this are counted in the summary, and listed at the report's end.
 const MOST_NAMED: usize = 8;
 
+/// Whether the cluster is accepted, and why.
+pub fn decision(report: &Acceptance) -> String {
+    let open = |status| report.checklist.iter().filter(|check| check.is_open() && check.status == status).count();
+    let waived = report.checklist.iter().filter(|check| matches!(check.excuse, Some(Excuse::Waived(_)))).count();
+    let parts = [
+        (open(Status::Fail), "failed"),
+        (open(Status::Warn), "gave a warning"),
+        (open(Status::Unchecked), "could not be checked"),
+    ];
+    let parts =
+        parts.iter().filter(|(items, _)| *items > 0).map(|(items, words)| format!("{items} {words}")).join(", ");
+    let tally = format!("Of the {} items of the checklist, {parts}.", report.checklist.len());
+    match report.decision {
+        Decision::Accepted if waived > 0 => {
+            format!("The cluster is accepted. The criteria waive {}, and all others passed.", count(waived, "item"))
+        }
+        Decision::Accepted => "The cluster is accepted. Every item of the checklist passed on every node.".to_owned(),
+        Decision::Rejected => format!("The cluster is rejected. {tally}"),
+        Decision::Incomplete if parts.is_empty() => {
+            "The test is incomplete. Some of its results could not be judged.".to_owned()
+        }
+        Decision::Incomplete => format!("The test is incomplete. {tally}"),
+    }
+}
+
 /// The answer in a sentence or two.
 pub fn summary(report: &Acceptance) -> String {
     let mut alarms = report.diagnosis.findings.iter().filter(|finding| finding.is_alarm());
     let Some(lead) = alarms.next() else { return answer::summary(&report.diagnosis) };
     let unfit = match (report.exclude.len(), report.nodes.len()) {
-        (0, _) => "No node is ruled out, but not all is well".to_owned(),
+        (0, _) => "No node is ruled out, but there is a fault".to_owned(),
         (1, 1) => "The node is unfit for jobs".to_owned(),
         (1, nodes) => format!("1 of {nodes} nodes is unfit for jobs"),
         (unfit, nodes) => format!("{unfit} of {nodes} nodes are unfit for jobs"),
@@ -87,7 +115,7 @@ mod tests {
         };
         let cluster = Cluster { problems: (0..9).map(stray).collect(), ..Cluster::default() };
         let report = ClusterReport { cluster: &cluster, acceptance: &accept(&cluster, &Policy::default()) };
-        for text in [crate::terminal::cluster(report, false), crate::html::cluster(report)] {
+        for text in [crate::terminal::cluster(report, false), crate::html::cluster(report, &Default::default())] {
             assert!(text.contains("left out 9 files") && !text.contains("8.png"), "{text}");
         }
     }

@@ -7,6 +7,8 @@
 mod answer;
 pub mod bench;
 pub mod binding;
+pub mod criteria_file;
+pub mod delivery;
 pub mod dot;
 mod fabric;
 mod fleet_answer;
@@ -14,6 +16,7 @@ pub mod history;
 pub mod html;
 pub mod json;
 pub mod launch;
+mod line;
 pub mod machine_file;
 pub mod markdown;
 pub mod nccl_xml;
@@ -29,6 +32,7 @@ use busbw_model::{Bytes, Cluster, Collective};
 use busbw_predict::{Scenario, prediction::Predictor};
 
 pub use fabric::repair_list;
+pub use line::line;
 pub use words::{exclusion, slurm_list};
 
 /// What the doctor has to say, in any format.

@@ -109,7 +109,7 @@ fn finding(finding: &Finding) -> [String; 3] {
 }
 
 /// Text that cannot become markup, a link or a mention. Spans in backticks stay code.
-fn text(raw: &str) -> String {
+pub(crate) fn text(raw: &str) -> String {
     let escape = |plain: &str| {
         let is_markup = |c: char| "\\*_[]<>&#|~!@".contains(c);
         plain.chars().flat_map(|c| is_markup(c).then_some('\\').into_iter().chain([c])).collect::<String>()

@@ -76,6 +76,8 @@ pub fn key(call: &str, arguments: &[u32]) -> String {
 pub const DRIVER_NOT_LOADED: u32 = 9;
 /// `NVML_ERROR_GPU_IS_LOST`.
 pub const GPU_IS_LOST: u32 = 15;
+/// `NVML_ERROR_RESET_REQUIRED`.
+pub const RESET_REQUIRED: u32 = 16;
 /// `NVML_ERROR_LIB_RM_VERSION_MISMATCH`.
 pub const VERSION_MISMATCH: u32 = 18;
 
@@ -88,7 +90,7 @@ pub fn error_text(code: u32) -> &'static str {
         DRIVER_NOT_LOADED => "the driver is not loaded",
         13 => "this driver lacks the call",
         GPU_IS_LOST => "the GPU is lost",
-        16 => "the GPU needs a reset",
+        RESET_REQUIRED => "the GPU needs a reset",
         17 => "blocked by the operating system",
         VERSION_MISMATCH => "driver/library version mismatch",
         _ => "unknown error",
@@ -112,6 +114,15 @@ pub const PCIE_FIELDS: &[Field] = &[
     ("PCIE_COUNT_NON_FATAL_ERROR", 179),
     ("PCIE_COUNT_FATAL_ERROR", 180),
     ("PCIE_COUNT_LCRC_ERROR", 182),
+];
+
+/// The health of a GPU's memory.
+pub const MEMORY_FIELDS: &[Field] = &[
+    ("ECC_DBE_VOL_TOTAL", 4),
+    ("RETIRED_PENDING", 31),
+    ("REMAPPED_PENDING", 144),
+    ("REMAPPED_FAILURE", 145),
+    ("GET_GPU_RECOVERY_ACTION", 230),
 ];
 
 /// One NVLink's state and speed.

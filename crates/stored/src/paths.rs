@@ -102,7 +102,9 @@ impl Place {
                 "vendor", "device", "class", "subsystem_vendor", "subsystem_device", "numa_node",
                 "local_cpulist", "max_link_speed", "max_link_width", "resource", "config",
                 "product_name", "vbios_version", "mem_info_vram_total", "mem_info_vis_vram_total",
-                "xgmi_hive_info/xgmi_hive_id", "vpd",
+                "xgmi_hive_info/xgmi_hive_id", "vpd", "serial_number",
+                "ras/umc_err_count", "ras/gfx_err_count", "ras/sdma_err_count", "ras/mmhub_err_count",
+                "ras/gpu_vram_bad_pages",
             ],
             Self::Infiniband => &[
                 "fw_ver", "hca_type", "board_id", "node_guid", "device/uevent",

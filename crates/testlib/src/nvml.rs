@@ -50,7 +50,8 @@ fn is_awake() -> bool {
 fn field(gpu: usize, id: u32, link: u32) -> Option<u64> {
     match id {
         94 if afflicts("replays", gpu) => Some(REPLAYS.fetch_add(100_000, Ordering::SeqCst)),
-        94 | 169 => Some(0),
+        4 | 230 if afflicts("ecc", gpu) => Some(1),
+        4 | 94 | 144 | 145 | 169 | 230 => Some(0),
         161..=163 if has_link(link) => Some(0),
         138 | 139 if link == u32::MAX => Some(1000 * u64::from(id)),
         164 if has_link(link) => Some(26_562),
@@ -68,6 +69,7 @@ export! {
         device.set(index as usize)
     }
     nvmlDeviceGetName (_gpu: usize, text: usize, _room: u32) { raw::write_text(text, settings::GPU_NAME) }
+    nvmlDeviceGetSerial (gpu: usize, text: usize, _room: u32) { raw::write_text(text, &format!("165492400{gpu:04}")) }
     nvmlDeviceGetUUID (gpu: usize, text: usize, _room: u32) {
         raw::write_text(text, &format!("GPU-5ec2e7ed-1234-4321-abcd-{gpu:012}"))
     }

@@ -14,7 +14,7 @@
 //! | `init-hang=G`, `nvml-hang` | connecting never returns; NVML never answers |
 //! | `hang-while=FILE` | NVML hangs on a question about traffic if FILE exists |
 //! | `narrow-while=FILE` | NVML has GPU 1 at x8 while FILE exists |
-//! | `busy=G`, `hot=G`, `xid=G`, `lost=G`, `replays=G` | what NVML says of GPU G |
+//! | `busy=G`, `hot=G`, `xid=G`, `lost=G`, `replays=G`, `ecc=G` | what NVML says of GPU G |
 //! | `xid-after=N` | the Xid comes after N readings (1 by default) |
 //! | `sensor-ms=N` | NVML takes N ms to read a temperature |
 //! | `wake=FILE` | links are at Gen1 except while copies touch FILE; `stuck=G` stays there |

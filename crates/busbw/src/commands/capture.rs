@@ -4,11 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use busbw_host::redact::{Owner, redact};
+use busbw_model::parse_duration;
 use busbw_ops::live::{self, LiveOptions};
 use busbw_stored::Capture;
 
 use crate::{
-    duration::parse_duration,
     output::{self, Status},
     save::{Kind, Overwrite},
     spinner::{self, Spinner},

@@ -80,6 +80,8 @@ enum Format {
     Exclude,
     /// The repair list, with a row for each cable
     Csv,
+    /// One line, fit for a drain reason
+    Line,
 }
 
 impl Args {
@@ -87,8 +89,11 @@ impl Args {
         if self.inputs.lists_machines()? {
             return Ok(Status::Fine);
         }
-        let judge = self.judging.prepare(self.expect.read()?)?;
-        let cluster = self.inputs.read()?;
+        let expected = self.expect.read()?;
+        let expects_gpus = expected.as_ref().is_some_and(|machine| !machine.gpus.is_empty());
+        let judge = self.judging.prepare(expected)?;
+        // Where GPUs are expected, that there are none is the answer.
+        let cluster = if expects_gpus && self.inputs.is_live() { self.inputs.replay()? } else { self.inputs.read()? };
         judge.report(&cluster, self.history.mention_baseline(&cluster))
     }
 }
@@ -100,6 +105,7 @@ impl Judging {
             ignore: [self.ignore, config.ignore].concat(),
             require: [self.require, config.require].concat(),
             expected,
+            criteria: None,
         };
         let request = Request { policy, ..self.style.request() };
         request.check()?;
@@ -131,6 +137,7 @@ impl Style {
             Format::Html => busbw_api::Format::Html,
             Format::Exclude => busbw_api::Format::Exclude,
             Format::Csv => busbw_api::Format::Csv,
+            Format::Line => busbw_api::Format::Line,
         };
         Request { format, verbose: self.verbose, ..Request::default() }
     }

@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use busbw_model::parse_duration;
 use busbw_ops::job::{self, Request, SlurmJob, Target};
 use jiff::Timestamp;
 
 use super::doctor::Judging;
 use crate::{
-    duration::parse_duration,
     input::Inputs,
     output::{self, Status},
     spinner,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use busbw_model::{Bytes, Collective};
+use busbw_model::{Bytes, Collective, parse_duration};
 use busbw_ops::{
     live::LiveOptions,
     tune::{self, TuneOptions},
@@ -21,7 +21,6 @@ use itertools::Itertools;
 
 use super::{job_flags::Job, plan::Usage};
 use crate::{
-    duration::parse_duration,
     input::Inputs,
     output::{self, Status, TextOrJson},
     save::{Kind, Overwrite},

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, ensure};
 use busbw_diagnose::watch::{Health, Watch};
 use busbw_history::Selection;
-use busbw_model::{Machine, history::History};
+use busbw_model::{Machine, history::History, parse_duration};
 use busbw_ops::{
     live::LiveOptions,
     watch::{Exporter, Sampler},
@@ -23,7 +23,6 @@ use busbw_stored::MachinePart;
 use super::{capture::root, history::Store};
 use crate::{
     config::Config,
-    duration::parse_duration,
     output::{self, Status},
     save::{Kind, Overwrite, Target},
 };

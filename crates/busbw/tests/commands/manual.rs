@@ -56,3 +56,11 @@ fn the_examples_show_what_they_say() {
         serde_json::json!([2, 3, 4, 5])
     );
 }
+
+#[test]
+fn the_manuals_criteria_are_read_whole() {
+    let manual = include_str!("../../../../docs/acceptance.md");
+    let text = manual.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
+    let criteria = busbw_ingest::criteria_file::parse("manual", text).unwrap();
+    assert_eq!((criteria.terms.len(), criteria.waivers.len()), (17, 1));
+}

@@ -13,13 +13,15 @@ use serde_json::{Value, json};
 
 use crate::rig::{BUSBW, Ran, Rig, each, items};
 
-/// Runs the command here, as the host would: `dead` does not answer, `bare` lacks busbw, and `liar` corrupts data.
+/// Runs the command here, as the host would: `dead` does not answer, `bare` lacks busbw, `frail` logs an
+/// Xid when it is hot, and `liar` corrupts data until it is repaired.
 const SSH: &str = r#"#!/bin/sh
 echo "$5 $6" >>launched
 case "$5 $6" in
     dead*) echo "ssh: connect to host dead port 22: No route to host" >&2; exit 255 ;;
     bare*"$ORIGINAL"*) exit 127 ;;
-    liar*) export BUSBW_TEST="$BUSBW_TEST,wrong=1" ;;
+    frail*--duration*) export BUSBW_TEST="$BUSBW_TEST,xid=1" ;;
+    liar*) [ -e repaired ] || export BUSBW_TEST="$BUSBW_TEST,wrong=1" ;;
 esac
 exec sh -c "$6"
 "#;
@@ -58,6 +60,47 @@ fn bad_nodes_are_results_and_a_second_run_resumes() {
         launched().lines().filter(|line| line.contains(" bench ")).map(|it| it[..4].to_owned()).collect();
     assert_eq!(benched, ["liar"]);
     over_stand_in(&rig, "--hosts good,bare").expect(2, &["other hosts or settings"]);
+}
+
+#[test]
+fn a_repaired_node_is_retested_into_the_same_folder() {
+    let rig = Rig::new(2, "memory=8");
+    let limit = "[[latency]]\ncollective = 'broadcast'\nnodes = 1\nsize = '32K'\nmax_time_us = 1e9";
+    rig.write("contract.toml", format!("busbw_criteria = 1\n[burn_in]\ntime = '2s'\n{limit}"));
+    let status = |report: &Value, item: &str| {
+        items(&report["checklist"]).iter().rfind(|row| row["item"] == item).unwrap()["status"].clone()
+    };
+    let first = over_stand_in(&rig, "--hosts good,liar --criteria contract.toml").json();
+    assert_eq!(
+        (&first["acceptance"], status(&first, "data"), status(&first, "burn-in")),
+        (&json!("rejected"), json!("fail"), json!("unchecked"))
+    );
+
+    rig.write("repaired", "");
+    over_stand_in(&rig, "--retest other").expect(2, &["other is not among the nodes"]);
+    let second = over_stand_in(&rig, "--retest liar").json();
+    assert_eq!(["data", "burn-in", "latency"].map(|item| status(&second, item)), ["pass"; 3], "{second:#}");
+    let earlier = &second["nodes"][1]["earlier_tests"][0];
+    assert!(
+        earlier["findings"][0].as_str().unwrap().contains("wrong") && second["problems"] == json!([]),
+        "{second:#}"
+    );
+    let kept = rig
+        .run_on_files(&format!("cluster report busbw-cluster/{} --format json", earlier["kept_in"].as_str().unwrap()));
+    assert_eq!(status(&kept.json(), "data"), "fail");
+}
+
+#[test]
+fn an_xid_in_the_burn_in_rejects_its_node_alone() {
+    let rig = Rig::new(2, "memory=8");
+    let report = over_stand_in(&rig, "--hosts good,frail --burn-in 2s").json();
+    let in_burn_in =
+        items(&report["findings"]).iter().filter(|it| it["rule"] == "burn-in-fault").map(|it| it["hosts"].clone());
+    assert_eq!(
+        (in_burn_in.collect::<Vec<_>>(), &report["acceptance"]),
+        (vec![json!(["frail"])], &json!("rejected")),
+        "{report:#}"
+    );
 }
 
 #[test]
@@ -115,17 +158,27 @@ fn the_manuals_kubernetes_job_runs_pairs_that_the_report_reads() {
     assert_eq!(rig.run_on_files("cluster report pods.log --format json").json()["runs"], 1);
 }
 
-/// The victim dies as the second round of pairs begins.
-fn in_namespaces(before: &str, flags: &str) {
-    let [controller, victim] = ["BUSBW_CONTROLLER", "BUSBW_VICTIM"].map(|name| env::var(name).unwrap());
-    let rig = Rig::new(1, "");
-    rig.write("hosts", "n1 slots=1\nn2\nn3\nn4\nn5\n");
+/// A program on the controller of `.ci/cluster`.
+fn on_controller(rig: &Rig, before: &str) -> Command {
+    let controller = env::var("BUSBW_CONTROLLER").unwrap();
     let enter = format!("--target {controller} --net --uts --mount --pid --ipc --wd=. timeout -k 5 900 {before}");
     let mut command = rig.program("nsenter");
-    command.env("PATH", "/usr/bin:/bin").env("HOME", "/root").args(enter.split_whitespace());
+    command.env("PATH", "/usr/bin:/bin:/usr/sbin").env("HOME", "/root").args(enter.split_whitespace());
+    command
+}
+
+fn run_in_namespaces(rig: &Rig, before: &str, flags: &str) -> Command {
+    let mut command = on_controller(rig, before);
     command.args([BUSBW, "cluster", "run"]).args(shlex::split(flags).unwrap()).arg("--sysroot").arg(rig.path(""));
     command.args("--interface eth0 --size 256K --timeout 20 --env BUSBW_TEST=gpus=1,memory=8 --format json".split(' '));
-    let mut child = command.spawn().unwrap();
+    command
+}
+
+/// The victim dies as the second round of pairs begins.
+fn in_namespaces(before: &str, flags: &str) {
+    let (rig, victim) = (Rig::new(1, ""), env::var("BUSBW_VICTIM").unwrap());
+    rig.write("hosts", "n1 slots=1\nn2\nn3\nn4\nn5\n");
+    let mut child = run_in_namespaces(&rig, before, flags).spawn().unwrap();
     let mut progress = String::new();
     for line in BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap) {
         if line.contains("pairs, round 2") {
@@ -157,4 +210,76 @@ fn in_namespaces_under_open_mpi() {
 #[ignore = "needs the hosts of .ci/cluster"]
 fn in_namespaces_under_ssh() {
     in_namespaces("", "--hosts n[1-5]");
+}
+
+/// Sound links carry 40 Mb/s, and that of n2 15 until it is repaired.
+#[test]
+#[ignore = "needs the hosts of .ci/cluster"]
+fn in_namespaces_under_a_contract() {
+    let rig = Rig::new(1, "");
+    let limit = "[[bandwidth]]\ncollective = 'all-reduce'\nnodes = 2\nmin_busbw_gbs = 0.003";
+    let waivers = ["rdma", "ports", "predicted", "scaling"].map(|item| format!("{item} = 'virtual links'\n")).concat();
+    rig.write(
+        "contract.toml",
+        format!("busbw_criteria = 1\n[nodes]\nnames = 'n[1-5]'\n[burn_in]\ntime = '4s'\n{limit}\n[waive]\n{waivers}"),
+    );
+    // The links are slower than any network that busbw would predict.
+    let run = |flags| {
+        Ran::from(run_in_namespaces(&rig, "", &format!("{flags} --ignore slow-fleet,slow-at-scale")).output().unwrap())
+    };
+    let text = || rig.run_on_files("cluster report busbw-cluster --verbose").stdout;
+    let first = run("--hosts n[1-5] --criteria contract.toml");
+    assert_eq!(
+        (first.status, &first.json()["acceptance"], &first.json()["exclude"]),
+        (1, &json!("rejected"), &json!(["n2"])),
+        "{}",
+        text()
+    );
+
+    let repair = env::var("BUSBW_REPAIR").unwrap();
+    assert!(Command::new("sh").args(["-c", &repair]).status().unwrap().success());
+    let second = run("--retest n2");
+    assert_eq!((second.status, &second.json()["acceptance"]), (0, &json!("accepted")), "{}{}", second.stderr, text());
+    assert_eq!(items(&second.json()["nodes"][1]["earlier_tests"]).len(), 1);
+}
+
+/// Slurm runs the shipped scripts on every node, with the settings in the file that `BUSBW_GATE_SETTINGS` names.
+#[test]
+#[ignore = "needs the hosts of .ci/cluster"]
+fn in_namespaces_under_the_gate() {
+    let rig = Rig::new(1, "");
+    let root = rig.path("").display().to_string();
+    rig.write("node.toml", "busbw_machine = 1\n[[gpu]]\nmodel = 'L40S'");
+    // n3 lacks busbw, so nothing is known of it.
+    let settings = format!(
+        "BUSBW={BUSBW} BUSBW_EXPECT={root}/node.toml BUSBW_FLAGS='--sysroot {root}'
+         export LD_LIBRARY_PATH={root}/lib BUSBW_TEST=gpus=1$(cat {root}/fault-$(hostname) 2>/dev/null)"
+    );
+    fs::write(env::var("BUSBW_GATE_SETTINGS").unwrap(), settings).unwrap();
+    let slurm = |words: &str| Ran::from(on_controller(&rig, words).output().unwrap());
+    let drained = || slurm("sinfo --noheader --Node --states drain --format %N=%E").stdout;
+    assert_eq!((slurm("srun --nodes 5 true").status, &*drained()), (0, ""));
+
+    // The prolog keeps a job off n4.
+    rig.write("fault-n4", ",ecc=0");
+    assert_ne!(slurm("srun --nodelist n4 touch started").status, 0);
+    let by_prolog = "n4=busbw: gpu-memory: the driver asks for a reset of GPU 0\n";
+    assert_eq!((&*drained(), rig.path("started").exists()), (by_prolog, false));
+
+    // The health check drains n1 under a job, which runs to its end.
+    let script = "echo ,lost=0 >fault-n1; until [ -e seen ]; do sleep 0.2; done";
+    let job = on_controller(&rig, "srun --nodelist n1 sh -c").arg(script).spawn().unwrap();
+    let both = (0..240).map(|_| drained()).find(|list| {
+        list.contains("n1=") || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            false
+        }
+    });
+    rig.write("seen", "");
+    let both = both.unwrap();
+    assert!(
+        both.starts_with("n1=busbw: gpu-off-bus: ") && both.ends_with(by_prolog) && both.lines().count() == 2,
+        "{both}"
+    );
+    assert_eq!(Ran::of(job).status, 0);
 }

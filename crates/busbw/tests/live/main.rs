@@ -8,6 +8,7 @@ mod collectives;
 mod drop_in;
 mod fabric;
 mod faults;
+mod gate;
 mod history;
 mod history_dates;
 mod history_failures;

@@ -2,7 +2,11 @@
 
 use std::collections::HashSet;
 
-use busbw_model::{Cluster, HostName, natural_order};
+use busbw_model::{
+    Cluster, HostName,
+    criteria::{Criteria, Item},
+    natural_order,
+};
 use itertools::Itertools;
 
 use crate::{
@@ -16,12 +20,13 @@ use crate::{
 pub(super) struct Judged<'a> {
     /// Whether some run of the node failed, or could be set against its peers or a telling prediction.
     pub by_node: Vec<bool>,
-    /// The nodes that a host file or a map names, and nothing else.
+    /// The nodes that a host file, a map or the criteria name, and nothing else.
     pub only_listed: Vec<&'a HostName>,
+    needs_pairs: bool,
 }
 
 impl<'a> Judged<'a> {
-    pub fn of(fleet: &Comparison<'a>) -> Self {
+    pub fn of(fleet: &Comparison<'a>, criteria: Option<&'a Criteria>) -> Self {
         let survey = &fleet.survey;
         let by_peers = fleet.samples().filter(|(sample, _)| sample.level().is_some() || sample.has_broken());
         let predicted = fleet.levels.iter().filter(|level| level.status != Status::Unchecked);
@@ -33,18 +38,24 @@ impl<'a> Judged<'a> {
             .chain(by_prediction)
             .for_each(|placement| by_node[placement.node] = true);
         let known: HashSet<_> = survey.names.iter().copied().collect();
-        let only_listed = listed(fleet.cluster).filter(|name| !known.contains(name)).unique();
-        Self { by_node, only_listed: only_listed.sorted_by(|a, b| natural_order(a.as_str(), b.as_str())).collect() }
+        let only_listed = listed(fleet.cluster, criteria).filter(|name| !known.contains(name)).unique();
+        let needs_pairs = criteria.is_none_or(|it| !it.waivers.contains_key(&Item::Pairs));
+        Self {
+            by_node,
+            needs_pairs,
+            only_listed: only_listed.sorted_by(|a, b| natural_order(a.as_str(), b.as_str())).collect(),
+        }
     }
 }
 
-/// `cluster run` records every node that it was given, and its map may be that of a far larger cluster.
-fn listed(cluster: &Cluster) -> impl Iterator<Item = &HostName> {
+/// A map may be that of a far larger cluster, so it counts only if neither `cluster run` nor the criteria name the nodes.
+fn listed<'a>(cluster: &'a Cluster, criteria: Option<&'a Criteria>) -> impl Iterator<Item = &'a HostName> {
+    let mut agreed = criteria.into_iter().flat_map(Criteria::nodes).peekable();
     let below_switches = cluster.fabric.switches.iter().flat_map(|switch| &switch.hosts);
     let layout = &cluster.fabric.layout;
     let cabled = layout.hosts.iter().filter(|host| layout.kinds[host.kind].is_compute).map(|host| &host.name);
-    let on_maps = (!cluster.has_cluster_run()).then(|| below_switches.chain(cabled));
-    cluster.job.planned_hosts.iter().map(|host| &host.name).chain(on_maps.into_iter().flatten())
+    let on_maps = (!cluster.has_cluster_run() && agreed.peek().is_none()).then(|| below_switches.chain(cabled));
+    cluster.job.planned_hosts.iter().map(|host| &host.name).chain(on_maps.into_iter().flatten()).chain(agreed)
 }
 
 pub(super) fn of(context: &Context<'_>, fleet: &Comparison<'_>, judged: &Judged<'_>, findings: &[Finding]) -> Coverage {
@@ -68,9 +79,9 @@ pub(super) fn of(context: &Context<'_>, fleet: &Comparison<'_>, judged: &Judged<
     } else if fleet.samples().all(|(_, is_bad)| !is_bad) && fleet.levels.iter().all(|it| it.status != Status::Fail) {
         coverage.shown.extend(match (judged.by_node.iter().filter(|&&it| it).count(), coverage.gaps.is_empty()) {
             (0, _) => None,
-            (1, _) => Some("one node keeps up in its runs".to_owned()),
-            (nodes, true) => Some(format!("all {nodes} nodes keep up in their runs")),
-            (nodes, false) => Some(format!("{nodes} nodes keep up in their runs")),
+            (1, _) => Some("one node is at full speed in its runs".to_owned()),
+            (nodes, true) => Some(format!("all {nodes} nodes are at full speed in their runs")),
+            (nodes, false) => Some(format!("{nodes} nodes are at full speed in their runs")),
         });
     }
     coverage
@@ -93,6 +104,13 @@ fn unjudged_nodes(fleet: &Comparison<'_>, judged: &Judged<'_>) -> Vec<Need> {
     if !peerless.is_empty() {
         let steps = "run the same benchmark on every node, with messages of 1 GiB; `busbw cluster run` does that";
         needs.push(Need::new(format!("anything to compare the runs of {peerless} with"), Probe::steps(steps)));
+    }
+    let spanning = survey.fleet.trials.iter().filter(|trial| trial.placements.len() > 1);
+    let paired: HashSet<_> = spanning.flat_map(|trial| &trial.placements).map(|placement| placement.node).collect();
+    let unpaired = listing(ran.difference(&paired).sorted().map(|&node| survey.names[node]));
+    if judged.needs_pairs && !paired.is_empty() && !unpaired.is_empty() {
+        let steps = format!("run the benchmark on {unpaired} together with other nodes");
+        needs.push(Need::new(format!("a run across the network on {unpaired}"), Probe::steps(steps)));
     }
     if judged.by_node.is_empty() && needs.is_empty() {
         needs.push(Need::new("any node", Probe::command("busbw cluster run")));

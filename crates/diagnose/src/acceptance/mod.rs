@@ -2,21 +2,26 @@
 
 mod checklist;
 mod coverage;
+mod default_limits;
 mod exclusion;
+mod inventory;
+mod marks;
 mod tables;
 
 use std::collections::HashSet;
 
-use busbw_model::{Cluster, Machine};
+pub use busbw_model::criteria::Item;
+use busbw_model::{Cluster, Machine, criteria::Criteria};
 use itertools::Itertools;
 
-use self::{checklist::Checklist, coverage::Judged};
+use self::{checklist::Checklist, coverage::Judged, marks::Marks};
 pub use self::{
-    checklist::{Check, Item},
+    checklist::{Check, Decision, Excuse, Origin},
     exclusion::Exclusion,
+    inventory::{Holding, inventory},
     tables::{Group, NodeReport, PairCell},
 };
-pub use crate::fleet::{Level, Status};
+pub use crate::fleet::{Level, NodeRate, Status};
 use crate::{
     checks::Checks,
     context::Context,
@@ -29,6 +34,9 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Acceptance {
+    pub decision: Decision,
+    /// The contract that it was judged by.
+    pub criteria: Option<Criteria>,
     /// The verdict and its grounds. Of the notes it keeps only those that leave doubt.
     pub diagnosis: Diagnosis,
     /// The nodes to keep out of jobs.
@@ -48,7 +56,8 @@ pub struct Acceptance {
 }
 
 pub fn accept(cluster: &Cluster, policy: &Policy) -> Acceptance {
-    let fleet = Comparison::of(cluster).with_levels(policy.expected.as_ref());
+    let criteria = policy.criteria.as_ref().or(cluster.criteria.first());
+    let fleet = Comparison::of(cluster).with_levels(policy.expected.as_ref()).with_criteria(criteria);
     // The suspects come last, since what is found on a node helps to name the part of it that is slow.
     let (of_suspects, others): (Vec<_>, Vec<_>) =
         rules::all().filter(|rule| applies(rule)).partition(|rule| matches!(rule.topic, Topic::Fleet | Topic::Fabric));
@@ -59,16 +68,20 @@ pub fn accept(cluster: &Cluster, policy: &Policy) -> Acceptance {
     let mut checks = checks.and(Checks::run(of_suspects, &context, &policy.ignore));
     put_in_order(&mut checks.findings);
 
-    let checklist = Checklist::of(&fleet, &checks);
+    let marks = Marks::of(&fleet, &checks);
     checks.findings.retain(|finding| finding.is_alarm() || finding.leaves_doubt);
     let exclude = exclusion::of(&fleet.survey.names, &checks.findings);
-    let judged = Judged::of(&fleet);
+    let judged = Judged::of(&fleet, criteria);
+    let checklist = Checklist { fleet: &fleet, marks: &marks, absent: &judged.only_listed, criteria }.rows();
+    let diagnosis = Diagnosis::of(coverage::of(&context, &fleet, &judged, &checks.findings), checks);
     Acceptance {
-        diagnosis: Diagnosis::of(coverage::of(&context, &fleet, &judged, &checks.findings), checks),
+        decision: Decision::of(&checklist, &diagnosis),
+        criteria: criteria.cloned(),
+        diagnosis,
         next_runs: fleet.next_runs(exclude.iter().map(|it| &it.host)),
         exclude,
-        checklist: checklist.checks(),
-        nodes: tables::nodes(&fleet, checklist.by_node, &judged),
+        nodes: tables::nodes(&fleet, marks.by_node, &judged, &checklist),
+        checklist,
         groups: tables::groups(&fleet.survey),
         levels: fleet.levels.clone(),
         pairs: tables::pairs(&fleet.survey, &fleet.faults),
@@ -78,7 +91,7 @@ pub fn accept(cluster: &Cluster, policy: &Policy) -> Acceptance {
 }
 
 impl Acceptance {
-    /// The findings that come from comparing runs, the surest first.
+    /// The findings that come from comparing runs, the surest first and of those the worst.
     pub fn suspects(&self) -> impl Iterator<Item = (&Finding, &Suspicion)> {
         self.diagnosis.findings.iter().filter_map(|finding| Some((finding, finding.suspicion.as_ref()?)))
     }
@@ -100,13 +113,13 @@ fn context<'a>(fleet: &'a Comparison<'a>, policy: &'a Policy) -> Context<'a> {
     Context::narrowed(fleet.cluster, hosts, typical).expecting(policy.expected.as_ref()).with_fleet(fleet)
 }
 
-/// The gravest and surest first. Among equals the suspects lead, and the rest keep the doctor's order.
+/// The gravest and surest first. Among equals the suspects lead, the worst first, and the rest keep the doctor's order.
 fn put_in_order(findings: &mut [Finding]) {
     findings.sort_by_cached_key(|finding| {
-        let suspect = finding
-            .suspicion
-            .as_ref()
-            .map(|it| (finding.confidence, it.component.kind(), it.symptom, it.component.clone()));
+        let suspect = finding.suspicion.as_ref().map(|it| {
+            let permille = it.share.map(|share| (1e3 * share) as u32);
+            (finding.confidence, permille, it.symptom, it.component.kind(), it.component.clone())
+        });
         (finding.severity, finding.confidence == Confidence::Possible, suspect.is_none(), suspect)
     });
 }

@@ -1,16 +1,13 @@
 //! The fleet at a glance: its nodes, the groups that are built alike, and its pairs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use busbw_model::{Bandwidth, HostName, Machine};
+use busbw_model::{Bandwidth, HostName, Machine, criteria::Item};
 use busbw_predict::topology;
 use itertools::Itertools;
 
-use super::{checklist::Item, coverage::Judged, is_described};
-use crate::fleet::{
-    Comparison, LocatedFaults, Status, Survey,
-    baseline::{Sample, typical_share},
-};
+use super::{checklist::Check, coverage::Judged, is_described};
+use crate::fleet::{Comparison, LocatedFaults, NodeRate, Status, Survey, baseline::Sample};
 
 #[derive(Clone, Debug)]
 pub struct NodeReport {
@@ -22,6 +19,12 @@ pub struct NodeReport {
     /// The median bandwidth of its runs over that of their healthy peers.
     pub share_alone: Option<f64>,
     pub share_with_others: Option<f64>,
+    /// Its slowest all-reduce by itself.
+    pub alone: Option<NodeRate>,
+    /// The all-reduce of its slowest rail, with the best of that rail's partners.
+    pub with_others: Option<NodeRate>,
+    /// The items for which other nodes have evidence, and it has none.
+    pub lacks: Vec<Item>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,21 +49,32 @@ pub(super) fn nodes(
     fleet: &Comparison<'_>,
     marks: Vec<BTreeMap<Item, Status>>,
     judged: &Judged<'_>,
+    checklist: &[Check],
 ) -> Vec<NodeReport> {
     let survey = &fleet.survey;
-    let [alone, with_others] = [false, true].map(|spans_nodes| shares(&fleet.faults, spans_nodes));
+    let [alone, with_others] = [false, true].map(|spans_nodes| fleet.shares(spans_nodes));
+    let [rate_alone, rate_with_others] = [1, 2].map(|nodes| fleet.node_rates(nodes));
+    let lacking = checklist
+        .iter()
+        .flat_map(|check| check.lacking.iter().map(|name| (name, check.item)))
+        .unique()
+        .into_group_map();
+    let lacks = |name: &HostName| lacking.get(name).cloned().unwrap_or_default();
     let known = marks.into_iter().enumerate().map(|(at, checks)| NodeReport {
         name: survey.names[at].clone(),
         status: checks
             .values()
             .copied()
             .max()
-            .filter(|&it| it != Status::Pass || judged.by_node[at])
+            .filter(|&it| it != Status::Pass || judged.by_node[at] && !lacking.contains_key(survey.names[at]))
             .unwrap_or_default(),
         checks,
         leaf: survey.fleet.nodes[at].leaves.first().map(|&leaf| survey.leaves[leaf].name.clone()),
         share_alone: alone.get(&at).copied(),
         share_with_others: with_others.get(&at).copied(),
+        alone: rate_alone.get(&at).copied(),
+        with_others: rate_with_others.get(&at).copied(),
+        lacks: lacks(survey.names[at]),
     });
     let absent = judged.only_listed.iter().map(|&name| NodeReport {
         name: name.clone(),
@@ -69,6 +83,9 @@ pub(super) fn nodes(
         leaf: None,
         share_alone: None,
         share_with_others: None,
+        alone: None,
+        with_others: None,
+        lacks: lacks(name),
     });
     known.chain(absent).sorted_by(|a, b| busbw_model::natural_order(a.name.as_str(), b.name.as_str())).collect()
 }
@@ -83,14 +100,6 @@ pub(super) fn groups(survey: &Survey<'_>) -> Vec<Group> {
         survey.machines.iter().zip(&survey.names).filter_map(|(it, &name)| Some((hardware((*it)?), name.clone())));
     let groups = described.into_group_map().into_iter().map(|(hardware, hosts)| Group { hardware, hosts });
     groups.sorted_by_key(|group| (!group.hosts.len(), group.hardware.clone())).collect()
-}
-
-/// By node.
-fn shares(faults: &LocatedFaults, spans_nodes: bool) -> HashMap<usize, f64> {
-    let samples = faults.baseline.samples.iter().filter(|sample| sample.spans_nodes() == spans_nodes);
-    let levels = samples
-        .flat_map(|sample| sample.placements.iter().filter_map(|placement| Some((placement.node, sample.level()?))));
-    levels.into_group_map().into_iter().filter_map(|(node, levels)| Some((node, typical_share(levels)?))).collect()
 }
 
 pub(super) fn pairs(survey: &Survey<'_>, faults: &LocatedFaults) -> Vec<PairCell> {

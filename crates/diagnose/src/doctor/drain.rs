@@ -14,13 +14,17 @@ use crate::{
 impl Diagnosis {
     /// The hosts with a fault of their own. A host that only fell silent is among them, though it is not yet to be drained.
     pub fn unfit_hosts(&self) -> Vec<&HostName> {
-        let is_unfit = |finding: &&Finding| {
+        self.faults_of_hosts().flat_map(Finding::accused_hosts).sorted().dedup().collect()
+    }
+
+    /// The errors that lie in a host itself, and not in a job, its settings or a guess.
+    pub fn faults_of_hosts(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| {
             finding.severity == Severity::Error
                 && finding.confidence != Confidence::Possible
                 && (matches!(finding.action, Some(Action::Drain | Action::FixHardware))
-                    || finding.rule == "node-failed")
-        };
-        self.findings.iter().filter(is_unfit).flat_map(Finding::accused_hosts).sorted().dedup().collect()
+                    || ["node-failed", "fabric-manager"].contains(&finding.rule))
+        })
     }
 }
 

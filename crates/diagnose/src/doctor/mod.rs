@@ -12,7 +12,7 @@ mod ranking;
 mod running;
 mod slow_job;
 
-use busbw_model::{Cluster, Machine};
+use busbw_model::{Cluster, Machine, criteria::Criteria};
 
 pub use self::{
     headline::{Figures, Headline, main_run},
@@ -56,6 +56,8 @@ pub struct Policy {
     pub require: Vec<String>,
     /// What every host should be: the machine that was ordered, or one known to be good.
     pub expected: Option<Machine>,
+    /// A contract's limits. Only an acceptance test applies them.
+    pub criteria: Option<Criteria>,
 }
 
 pub fn diagnose(cluster: &Cluster, policy: &Policy) -> Diagnosis {

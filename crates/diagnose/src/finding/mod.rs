@@ -86,6 +86,9 @@ pub enum Topic {
     /// The switches, and the paths through them.
     Fabric,
     Scaling,
+    BurnIn,
+    /// A contract's limits.
+    Criteria,
     Likeness,
     Trend,
 }

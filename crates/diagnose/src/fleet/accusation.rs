@@ -116,6 +116,7 @@ impl Accusation<'_> {
         let place = match part {
             Part::Uplinks(_) => " across its uplinks".to_owned(),
             Part::Leaf(_) => " through it".to_owned(),
+            Part::Unsteady(_) => format!(" at times, with {partners}"),
             _ if partners.is_empty() => " by itself".to_owned(),
             _ => format!(" with {partners}"),
         };
@@ -130,7 +131,7 @@ impl Accusation<'_> {
                 let cable = survey.cable(node, gpu);
                 self.agreeing(draft, |work| cable.is_some() && work.cable == cable)
             }
-            Part::Running(node) | Part::Inside(node) | Part::Network(node) => {
+            Part::Running(node) | Part::Inside(node) | Part::Network(node) | Part::Unsteady(node) => {
                 draft(Component::Node(survey.names[node].clone()))
             }
             Part::Uplinks(leaf) | Part::Leaf(leaf) => {
@@ -210,7 +211,7 @@ impl Accusation<'_> {
                 format!("reaches {:.0}% of the usual bandwidth", share * 100.0),
             ),
         };
-        let reason = format!("{how}{place}: {}", count(samples().count(), "bad result"));
+        let reason = format!("{how}{place}, in {}", count(samples().count(), "test"));
         let mut draft = Draft::new(component, confidence, symptom, reason);
         draft.suspicion.share = share;
         draft.evidence.extend(samples().take(MOST_EVIDENCE).map(|sample| self.fleet.line(sample.trials[0]).clone()));

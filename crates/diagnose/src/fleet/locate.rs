@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::{
     baseline::{Baseline, Outcome, Sample},
     trial::{Fleet, GpuSet, Placement},
+    unsteady,
 };
 
 /// The least that a fault worth naming costs, in the logarithm: about 10%.
@@ -36,6 +37,8 @@ pub enum Part {
     Gpu(usize, u32),
     /// One GPU's way to the network: its PCIe link, its NIC and the cable.
     Rail(usize, u32),
+    /// Whatever slows a node at some times and not at others.
+    Unsteady(usize),
     Uplinks(usize),
     /// A leaf switch, even between its own nodes.
     Leaf(usize),
@@ -92,6 +95,7 @@ pub fn locate(fleet: &Fleet) -> LocatedFaults {
     let weights = baseline.samples.iter().map(|sample| weight(sample, baseline.noise(sample))).collect_vec();
     let mut search = Search::new(fleet, &baseline.samples, &weights);
     let culprits = search.culprits();
+    let culprits = search.with_unsteady(culprits, &weights);
     let mut is_bad = weights.iter().map(|&weight| weight > search.price).collect_vec();
     culprits.iter().flat_map(|culprit| &culprit.samples).for_each(|&sample| is_bad[sample] = true);
     let (leftovers, unsettled) = (search.leftovers(&weights), search.unsettled(&culprits));
@@ -222,13 +226,40 @@ impl<'a> Search<'a> {
                 queue.push(entry(self, part));
             }
         }
-        // A part that was blamed early may since have been explained away.
-        blamed.retain(|&part| {
-            let stands = self.score(part, 1) > self.price;
-            self.mark(part, if stands { 0 } else { -1 });
-            stands
-        });
+        blamed.retain(|&part| self.still_stands(part));
         blamed.into_iter().map(|part| self.culprit(part)).collect()
+    }
+
+    /// A node that is slow at times may by chance look like a bad rail of its own, or of its partners'.
+    fn with_unsteady(&mut self, mut culprits: Vec<Culprit>, weights: &[f64]) -> Vec<Culprit> {
+        let is_slow = |at: usize| weights[at] > 0.0 && !self.samples[at].has_broken();
+        let left = (0..weights.len()).filter(|&at| is_slow(at) && weights[at] > self.price && self.explained[at] == 0);
+        let nodes = unsteady::nodes(self.samples, &left.collect_vec(), &culprits, self.fleet.nodes.len());
+        if nodes.is_empty() {
+            return culprits;
+        }
+        let is_unsteady = |node: &usize| nodes.binary_search(node).is_ok();
+        let runs =
+            self.samples.iter().enumerate().flat_map(|(at, it)| it.placements.iter().map(move |it| (it.node, at)));
+        let runs = runs.filter(|(node, _)| is_unsteady(node)).into_group_map();
+        let culprit = |&node: &usize| {
+            let (samples, fine): (Vec<_>, Vec<_>) = runs[&node].iter().partition(|&&at| is_slow(at));
+            let is_firm = samples.len() > 2;
+            Culprit { part: Part::Unsteady(node), samples, fine: fine.len(), rivals: Vec::new(), is_firm }
+        };
+        let found = nodes.iter().map(culprit).collect_vec();
+        found.iter().flat_map(|culprit| &culprit.samples).for_each(|&at| self.explained[at] += 1);
+        culprits.retain(|culprit| self.still_stands(culprit.part));
+        self.parts
+            .retain(|part, _| matches!(part, Part::Running(_)) || !part.node().is_some_and(|node| is_unsteady(&node)));
+        culprits.into_iter().chain(found).collect()
+    }
+
+    /// Takes the blame off a part that others have explained away.
+    fn still_stands(&mut self, part: Part) -> bool {
+        let stands = self.score(part, 1) > self.price;
+        self.mark(part, if stands { 0 } else { -1 });
+        stands
     }
 
     fn culprit(&mut self, part: Part) -> Culprit {
@@ -282,10 +313,17 @@ impl<'a> Search<'a> {
     }
 }
 
+impl LocatedFaults {
+    /// The nodes that hold a culprit.
+    pub fn nodes(&self) -> std::collections::HashSet<usize> {
+        self.culprits.iter().filter_map(|culprit| culprit.part.node()).collect()
+    }
+}
+
 impl Part {
     pub fn node(self) -> Option<usize> {
         match self {
-            Self::Running(node) | Self::Inside(node) | Self::Network(node) => Some(node),
+            Self::Running(node) | Self::Inside(node) | Self::Network(node) | Self::Unsteady(node) => Some(node),
             Self::Gpu(node, _) | Self::Rail(node, _) => Some(node),
             Self::Uplinks(_) | Self::Leaf(_) => None,
         }

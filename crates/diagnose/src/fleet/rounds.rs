@@ -92,7 +92,7 @@ fn follow_up(fleet: &Fleet, faults: &LocatedFaults, round: usize) -> Vec<Batch> 
             _ => {}
         }
     }
-    let blamed = faults.culprits.iter().filter_map(|culprit| culprit.part.node()).collect::<HashSet<_>>();
+    let blamed = faults.nodes();
     let slow_leaves = faults.culprits.iter().filter_map(|culprit| culprit.part.leaf()).collect::<HashSet<_>>();
     let is_behind_slow_leaf = |node: usize| fleet.nodes[node].leaves.iter().any(|leaf| slow_leaves.contains(leaf));
     let shuffle = alive(fleet).filter(|node| !blamed.contains(node)).sorted_by_key(|&node| shuffled(round, node));
@@ -124,6 +124,36 @@ pub fn scaling(fleet: &Fleet, good: &[usize]) -> Vec<Batch> {
         (1..usize::BITS).map(|power| 1 << power).take_while(|&size| size < placements.len()).chain([placements.len()]);
     let groups = |size| placements.chunks_exact(size).map(|group| group.iter().copied().sorted().collect()).collect();
     sizes.filter(|&size| size > 1).map(groups).collect()
+}
+
+/// The nodes that are `due` in pairs of whole nodes, which change from round to round and cross the leaves.
+///
+/// One that is left over joins a pair, or else takes a partner that is `done`.
+pub fn for_burn_in(fleet: &Fleet, due: &[usize], done: &[usize], round: usize) -> Batch {
+    let mut groups = Batch::new();
+    for (count, mut alike) in
+        due.iter().copied().into_group_map_by(|&node| fleet.nodes[node].gpus.count()).into_iter().sorted()
+    {
+        alike.sort_by_key(|&node| (leaf(fleet, node), node));
+        let partners = done.iter().copied().filter(|&node| fleet.nodes[node].gpus.count() == count).collect_vec();
+        alike.extend(partners.get(round % partners.len().max(1)).filter(|_| alike.len() == 1));
+        let (first, second) = alike.split_at(alike.len() / 2);
+        let mut second = second.iter().cycle().skip(round).take(second.len());
+        let mut own = first.iter().zip(&mut second).map(|(&a, &b)| vec![a, b]).collect_vec();
+        match own.last_mut() {
+            Some(last) => last.extend(second),
+            None => own.push(second.copied().collect()),
+        }
+        groups.extend(own.into_iter().map(|nodes| nodes.into_iter().sorted().map(|node| fleet.whole(node)).collect()));
+    }
+    groups
+}
+
+/// Groups of a size, such that each placement is in one. Those left over run afterwards, with the ones before them.
+pub fn covering(placements: &[Placement], size: usize) -> Vec<Batch> {
+    let whole = placements.chunks_exact(size);
+    let last = placements.rchunks_exact(size).next().filter(|_| !whole.remainder().is_empty());
+    [whole.map(<[_]>::to_vec).collect()].into_iter().chain(last.map(|group| vec![group.to_vec()])).collect()
 }
 
 /// Pairs the nodes in order where they suit each other, and as well as it can where they do not.

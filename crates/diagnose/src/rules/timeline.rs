@@ -184,6 +184,16 @@ impl KernelLog<'_> {
 }
 
 impl Standing {
+    /// A capture asks the driver after its log was written, so a sound answer shows that a fault is over.
+    pub fn unless_cleared(self, is_cleared: bool) -> Self {
+        match self {
+            Self::Open if is_cleared => {
+                Self::Past(Past { words: "before the GPU was reset".into(), leaves_doubt: false })
+            }
+            standing => standing,
+        }
+    }
+
     pub fn is_past(&self) -> bool {
         matches!(self, Self::Past(_))
     }

@@ -18,6 +18,8 @@ const NOISE: f64 = 0.03;
 /// The share of its bandwidth that a fault leaves.
 const MILDEST: f64 = 0.85;
 const WORST: f64 = 0.4;
+/// A node that is slow at times is so in this share of the batches.
+const UNSTEADY: f64 = 1.0 / 3.0;
 /// The usual test calls a pair slow below this share of the median.
 const USUAL_THRESHOLD: f64 = 0.9;
 
@@ -102,7 +104,11 @@ impl FatTree {
         for _ in 0..=self.below(nodes / 20) {
             let (node, gpu) = (self.below(nodes), self.below(GPUS as usize) as u32);
             // A GPU's NVLink shows inside the node. Its PCIe link, its NIC's and the cable all cap the same rail.
-            let part = if self.below(4) == 0 { Part::Gpu(node, gpu) } else { Part::Rail(node, gpu) };
+            let part = match self.below(8) {
+                0 | 1 => Part::Gpu(node, gpu),
+                2 => Part::Unsteady(node),
+                _ => Part::Rail(node, gpu),
+            };
             self.damage(part);
         }
         for _ in 0..self.below((leaves / 20).max(1) + 1) {
@@ -178,20 +184,22 @@ impl FatTree {
     }
 
     /// Each run's share of the healthy bandwidth.
-    fn paces(&self, batch: &Batch) -> Vec<f64> {
+    fn paces(&mut self, batch: &Batch) -> Vec<f64> {
+        let unsteady = self.faults.keys().copied().filter(|part| matches!(part, Part::Unsteady(_))).collect_vec();
+        let resting = unsteady.into_iter().filter(|_| self.uniform() >= UNSTEADY).collect_vec();
         let left = |placements: &[Placement]| {
             let leaves = placements.iter().map(|placement| placement.node / self.per_leaf).dedup().collect_vec();
             if leaves.len() > 1 { leaves } else { Vec::new() }
         };
         let flows = batch.iter().flat_map(|placements| left(placements)).counts();
-        let share = |part| self.faults.get(&part).copied().unwrap_or(1.0);
+        let share = |part| self.faults.get(&part).copied().filter(|_| !resting.contains(&part)).unwrap_or(1.0);
         let pace = |placements: &Vec<Placement>| {
             let of_placement = |&Placement { node, gpus }: &Placement| {
                 let of_gpu = |gpu| {
                     let inside = if gpus == GpuSet::one(gpu) { 1.0 } else { share(Part::Gpu(node, gpu)) };
                     inside.min(if placements.len() > 1 { share(Part::Rail(node, gpu)) } else { 1.0 })
                 };
-                gpus.iter().map(of_gpu).fold(1.0, f64::min)
+                gpus.iter().map(of_gpu).fold(share(Part::Unsteady(node)), f64::min)
             };
             let of_leaf = |leaf| share(Part::Uplinks(leaf)) * self.per_leaf as f64 / flows[&leaf] as f64;
             placements.iter().map(of_placement).chain(left(placements).into_iter().map(of_leaf)).fold(1.0, f64::min)

@@ -1,7 +1,7 @@
 //! What a fleet needs to be healthy, and the findings that stand behind its checklist.
 
 use busbw_diagnose::{
-    acceptance::{Acceptance, Item, Status},
+    acceptance::{Acceptance, Decision, Item, Status},
     doctor::Policy,
     finding::{Action, Component, Probe, Subject},
     verdict::Verdict,
@@ -122,8 +122,7 @@ fn whatever_fails_on_the_checklist_is_a_finding() {
 fn a_low_run_that_holds_a_suspect_is_not_laid_on_the_whole_fleet() {
     let alone = (0..4).map(|node| log(&[node], ALL, if node == 2 { 1.0 } else { 470.0 }));
     let report = report(alone.chain([log(&[0, 1, 2, 3], ALL, 0.01)]));
-    let low = report.diagnosis.findings.iter().find(|finding| finding.rule == "slow-at-scale").unwrap();
-    assert_eq!(low.fix[0].action, "repeat it without the suspects, since one of them took part");
+    assert_eq!((rules(&report), status(&report, Item::Scaling)), (vec!["slow-node"], Status::Unchecked));
 }
 
 #[test]
@@ -150,4 +149,44 @@ fn a_node_passes_only_what_was_checked_on_it() {
     assert_eq!(passing(&report, Item::Ports), ["n1"]);
     assert_eq!(passing(&report, Item::Alike), ["n0", "n1", "n2"]);
     assert!(passing(&report, Item::Doctor).is_empty());
+}
+
+#[test]
+fn an_item_passes_only_if_every_node_has_its_evidence() {
+    let report = report(each_alone(6, 470.0).chain(all_pairs(4, ALL, |_| 1.0)));
+    assert_eq!(
+        [Item::Alone, Item::Pairs, Item::Fabric].map(|item| status(&report, item)),
+        [Status::Pass, Status::Unchecked, Status::Unchecked]
+    );
+    assert_eq!(
+        (gaps(&report), report.nodes[5].status),
+        (vec!["a run across the network on n4 and n5"], Status::Unchecked)
+    );
+}
+
+#[test]
+fn each_run_and_the_whole_curve_are_judged() {
+    let slow_once = sound_and(&log(&[1], ALL, 250.0));
+    assert_eq!((rules(&slow_once), slow_once.decision), (vec!["slow-at-times"], Decision::Incomplete));
+    assert_eq!(rules(&sound_and(&log(&[4], &ALL[..7], 470.0))), ["fewer-gpus"]);
+    let (fast, slow) = (log(&[4], ALL, 470.0), log(&[4], ALL, 90.0));
+    let is_middle = |line: &str| ["33554432 ", "67108864 "].iter().any(|size| line.trim_start().starts_with(size));
+    let cliff = fast.lines().zip(slow.lines()).map(|(fast, slow)| if is_middle(fast) { slow } else { fast }).join("\n");
+    assert_eq!(rules(&sound_and(&cliff)), ["slow-at-some-sizes"]);
+}
+
+#[test]
+fn bandwidth_must_hold_on_all_nodes() {
+    let on = |nodes: usize, busbw| {
+        let groups = (0..8).collect_vec().chunks(nodes).map(|group| log(group, ALL, busbw)).collect_vec();
+        status(&report(all_pairs(8, ALL, |_| 1.0).into_iter().chain(groups)), Item::Scaling)
+    };
+    assert_eq!([on(8, 360.0), on(4, 360.0), on(8, 60.0)], [Status::Pass, Status::Unchecked, Status::Fail]);
+}
+
+#[test]
+fn the_worst_suspect_comes_first() {
+    let report =
+        report((0..8).map(|node| log(&[node], ALL, [470.0, 350.0, 470.0, 120.0].get(node).copied().unwrap_or(471.0))));
+    assert_eq!(report.suspects().map(|(_, it)| it.component.to_string()).collect_vec(), ["n3", "n1"]);
 }

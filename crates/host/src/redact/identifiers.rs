@@ -51,7 +51,8 @@ enum Place {
     Version,
     /// Long hex numbers are taken for GUIDs. Elsewhere, most are addresses in memory.
     Setting,
-    Hive,
+    /// The whole text is an identifier.
+    Serial,
     Other,
 }
 
@@ -62,7 +63,11 @@ impl Place {
             _ if name.to_ascii_lowercase().contains("version") => Self::Version,
             "fw_ver" | "osrelease" | "driver" | "taken_at" | "started_at" => Self::Version,
             _ if name.ends_with(".conf") || name.starts_with(char::is_uppercase) => Self::Setting,
-            _ if locate(key).attribute.ends_with("hive_id") => Self::Hive,
+            _ if ["nvmlDeviceGetSerial", "serial_number"].contains(&name)
+                || locate(key).attribute.ends_with("hive_id") =>
+            {
+                Self::Serial
+            }
             _ => Self::Other,
         }
     }
@@ -77,7 +82,7 @@ struct Identifiers<'a> {
 impl Identifiers<'_> {
     fn value(&self, place: Place, value: &mut Value) {
         match value {
-            Value::String(text) if place == Place::Hive => *text = self.serial(text),
+            Value::String(text) if place == Place::Serial => *text = self.serial(text),
             Value::String(text) => *text = self.text(place, text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(place, item)),
             Value::Object(members) => {

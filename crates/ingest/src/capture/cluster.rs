@@ -1,13 +1,13 @@
 //! The records of `busbw cluster run`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use busbw_model::{
     Machine, Measurement, Source,
-    machine::{DeviceRef, LinkEnd, LinkTest},
+    machine::{BurnIn, DeviceRef, LinkEnd, LinkTest, Retest, Stretch},
 };
 use busbw_stored::{
-    cluster::{Entry, Run},
+    cluster::{self as stored, Entry, Run},
     results::{Environment, FailureKind, Results, Sweep},
 };
 
@@ -22,6 +22,18 @@ pub fn evidence(file: &str, entry: &Entry) -> Evidence {
     match entry {
         Entry::Run(run) => evidence.measurements = measurements(run, source),
         Entry::Lost { host, why } => drop(evidence.job.lost_hosts.insert(host.clone(), source(why))),
+        Entry::BurnIn(stored::BurnIn { host, started_at, partners, stretches, failure }) => {
+            let source = source(failure.as_deref().unwrap_or("a burn-in with checked traffic"));
+            let (partners, stretches) = (partners.clone(), stretches.iter().map(stretch).collect());
+            let failure = failure.as_ref().map(|_| source.text.to_string());
+            let burn_ins = vec![BurnIn { started_at: *started_at, partners, stretches, failure, source }];
+            evidence.hosts.push(Machine { burn_ins, ..Machine::named(Some(host.clone())) });
+        }
+        Entry::Retest(stored::Retest { host, at, findings, alone_gbs, with_others_gbs, kept_in }) => {
+            let (findings, kept_in) = (findings.clone(), kept_in.clone());
+            let retests = vec![Retest { at: *at, findings, alone: *alone_gbs, with_others: *with_others_gbs, kept_in }];
+            evidence.hosts.push(Machine { retests, ..Machine::named(Some(host.clone())) });
+        }
         Entry::Write { host, nic, gpu, peer, gbs } => {
             let memory = gpu.map_or("host".to_owned(), |gpu| format!("GPU{gpu}"));
             let line = source(&format!("ib_write_bw from {memory} memory through {nic} to {peer}: {gbs}"));
@@ -31,6 +43,13 @@ pub fn evidence(file: &str, entry: &Entry) -> Evidence {
         }
     }
     evidence
+}
+
+fn stretch(stored: &stored::Stretch) -> Stretch {
+    let stored::Stretch { seconds, busbw_gbs, celsius, retrains, errors, wrong, throttled, xids, gpus } =
+        stored.clone();
+    let length = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    Stretch { length, busbw: busbw_gbs, celsius, retrains, errors, wrong, throttled, xids, gpus }
 }
 
 /// One for each collective that ran, and one for the collective that a failure cut short.

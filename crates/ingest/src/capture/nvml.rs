@@ -5,14 +5,14 @@ use busbw_model::{
     PcieGen, Source, Version,
     machine::{
         DeviceRef, Direction, FabricState, Gpu, GpuArch, GpuPort, GpuPortCounter, GpuPortState, GpuProcess, GpuState,
-        GpuVendor, HostEvent, P2pStatus, Pair, PathLabel, PcieCounter, PcieLink, Peer, Throttle, Xid,
+        GpuVendor, HostEvent, MemorySign, P2pStatus, Pair, PathLabel, PcieCounter, PcieLink, Peer, Throttle, Xid,
     },
 };
 use busbw_stored::{
     Sample,
     nvml::{
-        ALL_NVLINKS, GPU_IS_LOST, MAX_NVLINKS, NVLINK_TRAFFIC_FIELDS, PCIE_TRAFFIC, Replies, Reply, XID_EVENTS,
-        error_text, key,
+        ALL_NVLINKS, GPU_IS_LOST, MAX_NVLINKS, NVLINK_TRAFFIC_FIELDS, PCIE_TRAFFIC, RESET_REQUIRED, Replies, Reply,
+        XID_EVENTS, error_text, key,
     },
 };
 use itertools::Itertools;
@@ -139,6 +139,25 @@ impl Answers<'_> {
         current.or(&self.number("nvmlDeviceGetCurrentClocksThrottleReasons", read)).clone()
     }
 
+    fn memory_health(&self) -> [(MemorySign, Fact<u64>); 7] {
+        let count = |field| self.number(field, Some);
+        // 1 asks for a reset, 2 for a reboot, and 4 for a reset once the work has drained. 3 is about peers alone.
+        let asks = |actions: &[u64]| self.number("GET_GPU_RECOVERY_ACTION", |it| Some(actions.contains(&it).into()));
+        let refused = self.replies.iter().find(|(_, reply)| **reply == Reply::Failed { error: RESET_REQUIRED });
+        [
+            (MemorySign::Uncorrected, count("ECC_DBE_VOL_TOTAL")),
+            (MemorySign::RepairPending, count("RETIRED_PENDING")),
+            (MemorySign::RepairPending, count("REMAPPED_PENDING")),
+            (MemorySign::RepairFailed, count("REMAPPED_FAILURE")),
+            (MemorySign::RebootRequired, asks(&[2])),
+            (MemorySign::ResetRequired, asks(&[1, 4])),
+            (
+                MemorySign::ResetRequired,
+                refused.map(|(call, reply)| Fact::new(1, &self.source(call, reply))).unwrap_or_default(),
+            ),
+        ]
+    }
+
     fn lost(&self) -> Option<Source> {
         // A GPU that was lost before NVML started has no handle, whatever the error.
         let is_lost = |(call, reply): &(&String, &Reply)| match reply {
@@ -251,7 +270,8 @@ impl<'a> History<'a> {
             PcieCounter::Recovery if !loaded.is_empty() => Some((kind, self.counter(call, loaded.iter().copied())?)),
             _ => Some((kind, self.whole_counter(call)?)),
         };
-        Gpu {
+        let mut gpu = Gpu {
+            serial: first.text("nvmlDeviceGetSerial"),
             index: Some(self.index),
             bus_id: first.text("nvmlDeviceGetPciInfo_v3").value(),
             uuid: first.text("nvmlDeviceGetUUID").get().cloned(),
@@ -272,7 +292,9 @@ impl<'a> History<'a> {
             ports: (0..MAX_NVLINKS).filter_map(|link| Some((link, self.port(link)?))).collect(),
             state: self.state(),
             ..Gpu::default()
-        }
+        };
+        self.all().flat_map(|now| now.memory_health()).for_each(|(sign, count)| gpu.note_memory(sign, count));
+        gpu
     }
 
     fn record_xids(&self, events: &mut Observations<HostEvent>) {

@@ -177,6 +177,20 @@ fn unless_known<T: Clone>(known: &Fact<T>, other: &Fact<T>) -> Fact<T> {
 }
 
 /// What the files of a GPU's own function say. Whether a function is a GPU is settled with all inputs.
+/// Linux, amdgpu_ras.c. A bad page is reserved (R), about to be (P), or could not be (F).
+fn read_memory_health(directory: &Directory<'_>, gpu: &mut Gpu) {
+    use busbw_model::machine::MemorySign;
+    for (_, file) in directory.between("ras/", "_err_count").into_iter().filter(|(block, _)| *block != "xgmi_wafl") {
+        gpu.note_memory(MemorySign::Uncorrected, sourced(file.parsed_field("ue"), Some));
+    }
+    for (page, source) in directory.file("ras/gpu_vram_bad_pages").into_iter().flat_map(File::lines) {
+        let sign = [(": P", MemorySign::RepairPending), (": F", MemorySign::RepairFailed)]
+            .into_iter()
+            .find(|it| page.ends_with(it.0));
+        sign.into_iter().for_each(|(_, sign)| gpu.note_memory(sign, Fact::new(1, &source)));
+    }
+}
+
 fn gpu(view: &View<'_>, device: &PciDevice, directory: &Directory<'_>) -> Option<Gpu> {
     let is_amd = directory.file("mem_info_vram_total").is_some();
     let is_nvidia = device.id.value().is_some_and(|id| id.vendor == vendor::NVIDIA)
@@ -190,6 +204,7 @@ fn gpu(view: &View<'_>, device: &PciDevice, directory: &Directory<'_>) -> Option
         bus_id: Some(device.bus_id),
         pci_id: device.id.clone(),
         name: parsed(directory.file("product_name")),
+        serial: parsed(directory.file("serial_number")),
         memory: bytes("mem_info_vram_total"),
         bar: bytes("mem_info_vis_vram_total"),
         vbios: parsed(directory.file("vbios_version")),
@@ -207,6 +222,7 @@ fn gpu(view: &View<'_>, device: &PciDevice, directory: &Directory<'_>) -> Option
     gpu.pcie_errors.extend(replays.map(|counter| (PcieCounter::Replay, counter)));
     gpu.state.utilization_percent = parsed(directory.file("gpu_busy_percent"));
     gpu.state.memory_used = bytes("mem_info_vram_used");
+    read_memory_health(directory, &mut gpu);
     let junction = directory.between("hwmon/", "/temp2_input").first().map(|&(_, file)| view.latest(file));
     gpu.state.celsius = fact(junction, |millidegrees| Some(millidegrees.parse::<i32>().ok()? / 1000));
     Some(gpu)

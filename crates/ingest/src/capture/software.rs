@@ -9,6 +9,8 @@ use super::view::{View, fact, parsed, sourced};
 
 pub(super) fn read(view: &View<'_>, software: &mut Software) {
     software.driver = parsed(view.file("/sys/module/nvidia/version").or(view.file("/sys/module/amdgpu/version")));
+    let failure = view.capture.unseen.iter().find(|unseen| unseen.what == busbw_stored::MachinePart::Nvml);
+    software.driver_failure = failure.map(|unseen| Source::new("NVML", None, &unseen.why));
     software.open_kernel_module =
         fact(view.file("/proc/driver/nvidia/version"), |banner| Some(banner.contains("Open Kernel Module")));
     let modules =

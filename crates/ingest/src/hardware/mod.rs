@@ -36,7 +36,8 @@ pub const JSON_FORMATS: &[JsonFormat] = &[copy_tests::read_nvbandwidth_json, dcg
 
 pub fn readers() -> Vec<Box<dyn Reader>> {
     vec![
-        Box::<crate::machine_file::MachineFile>::default(),
+        Box::new(crate::machine_file::reader()),
+        Box::new(crate::criteria_file::reader()),
         Box::<dcgm::Table>::default(),
         Box::<lspci::Listing>::default(),
         Box::<lspci::Tree>::default(),

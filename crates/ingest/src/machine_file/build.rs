@@ -9,12 +9,12 @@ use busbw_model::{
 use itertools::Itertools;
 use toml::Spanned;
 
-use super::{Bridge, Entry, File, MachineFileError, Text};
+use super::{Bridge, Entry, File, SettingsError, Text};
 
 const MOST_DEVICES: u32 = 256;
 const MOST_LINKS: u32 = 64;
 
-type Checked<T> = Result<T, MachineFileError>;
+type Checked<T> = Result<T, SettingsError>;
 
 struct Builder<'a> {
     file: &'a File,

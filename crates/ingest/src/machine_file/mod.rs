@@ -3,28 +3,19 @@
 mod build;
 mod built_in;
 
-use std::{ops::Range, sync::Arc};
-
 pub use built_in::{BUILT_IN, BuiltIn};
-use busbw_model::{Machine, Source};
+use busbw_model::Machine;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::reader::{Claim, Found, Line, Reader};
+use crate::{
+    reader::Found,
+    settings_file::{SettingsError, SettingsReader, Text},
+};
 
 /// The first key, by which a machine file is told from other input.
 const MARKER: &str = "busbw_machine";
 const VERSION: u32 = 1;
-const MOST_LINES: u32 = 20_000;
-
-/// A machine file that cannot be right.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line} (`{text}`): {message}")]
-pub struct MachineFileError {
-    pub line: u32,
-    text: Arc<str>,
-    pub message: String,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,83 +59,14 @@ struct Bridge {
     links: Spanned<u32>,
 }
 
-/// The file's text, for turning a byte range into a line.
-#[derive(Clone, Copy)]
-struct Text<'a> {
-    name: &'a str,
-    content: &'a str,
-}
-
-pub fn parse(name: &str, content: &str) -> Result<Machine, MachineFileError> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        busbw_machine: Option<Spanned<u32>>,
-    }
+pub fn parse(name: &str, content: &str) -> Result<Machine, SettingsError> {
     let text = Text { name, content };
-    let explain = |error: toml::de::Error| text.error(error.span().unwrap_or_default(), error.message());
-    // A newer file may hold keys that this release does not know, so its version is checked first.
-    match toml::from_str::<Versioned>(content).map_err(explain)?.busbw_machine {
-        Some(version) if *version.get_ref() == VERSION => {
-            build::machine(&toml::from_str(content).map_err(explain)?, text)
-        }
-        Some(version) => Err(text.error(version.span(), format!("this busbw reads version {VERSION}; upgrade it"))),
-        None => Err(text.error(
-            0..0,
-            format!("a machine file starts with `{MARKER} = {VERSION}`; give other input without --machine"),
-        )),
-    }
+    let unmarked = format!("a machine file starts with `{MARKER} = {VERSION}`; give other input without --machine");
+    build::machine(&text.parse(MARKER, VERSION, &unmarked)?, text)
 }
 
-impl Text<'_> {
-    fn source(self, span: Range<usize>) -> Source {
-        let line = self.content.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Source::new(self.name, Some(line as u32 + 1), self.content.lines().nth(line).unwrap_or_default())
-    }
-
-    fn error(self, span: Range<usize>, message: impl Into<String>) -> MachineFileError {
-        let Source { line, text, .. } = self.source(span);
-        MachineFileError { line: line.unwrap_or(1), text, message: message.into() }
-    }
-}
-
-/// Takes everything from the marker on.
-#[derive(Default)]
-pub(crate) struct MachineFile {
-    name: Option<Arc<str>>,
-    content: String,
-    lines: u32,
-}
-
-impl Reader for MachineFile {
-    fn read(&mut self, line: &Line<'_>) -> Claim {
-        if self.name.is_none() && line.text.trim_start().starts_with(MARKER) {
-            self.name = Some(line.file.clone());
-        }
-        if self.name.is_none() {
-            return Claim::NotMine;
-        }
-        if line.number > MOST_LINES {
-            self.lines = line.number;
-            return Claim::Mine;
-        }
-        // Skipped lines are put back empty, so that errors name the original line.
-        self.content.extend((self.lines + 1..line.number).map(|_| '\n'));
-        self.content.extend([line.text, "\n"]);
-        self.lines = line.number;
-        Claim::Mine
-    }
-
-    fn finish(self: Box<Self>) -> Vec<Found> {
-        let Some(name) = self.name else { return Vec::new() };
-        let machine = match self.lines {
-            ..=MOST_LINES => parse(&name, &self.content).map_err(|error| error.to_string()),
-            _ => Err(format!("is a machine file that goes on past line {MOST_LINES}; give it as a file of its own")),
-        };
-        vec![
-            machine
-                .map_or_else(|message| Found::problem(&name, message), |machine| Found::host("machine file", machine)),
-        ]
-    }
+pub(crate) fn reader() -> SettingsReader {
+    SettingsReader::new(MARKER, |name, content| Ok(Found::host("machine file", parse(name, content)?)))
 }
 
 #[cfg(test)]

@@ -64,6 +64,9 @@ pub fn resolve(fragments: Vec<Fragment>, anonymous: &BTreeSet<Digest>) -> Cluste
         sightings.extend((!evidence.fabric.is_empty()).then_some(evidence.fabric));
         whole.job.merge(evidence.job, &mut whole.conflicts);
         whole.measurements.extend(evidence.measurements);
+        whole.criteria.extend(
+            evidence.criteria.map(|it| *it).filter(|it| !whole.criteria.iter().any(|known| known.asks_the_same_as(it))),
+        );
         whole.conflicts.found.extend(evidence.conflicts.found);
     }
     named.sort_by_key(|&(_, format, _)| order::of_format(format));

@@ -26,6 +26,7 @@ pub struct Gpu {
     pub index: Option<u32>,
     pub bus_id: Option<BusId>,
     pub uuid: Option<String>,
+    pub serial: Fact<String>,
     pub vendor: Option<GpuVendor>,
     pub name: Fact<String>,
     pub pci_id: Fact<PciId>,
@@ -51,12 +52,14 @@ pub struct Gpu {
     pub c2c: Fact<Bandwidth>,
     pub gpu_direct: Fact<bool>,
     pub xgmi_hive: Fact<u64>,
+    /// How often each was counted; 1 for a plain yes.
+    pub memory_health: BTreeMap<MemorySign, Fact<u64>>,
     pub state: GpuState,
     pub source: Source,
 }
 merge_fields!(Gpu: index, bus_id, uuid, vendor, rank, pci_id, link, pcie_errors, ports, state;
-    quietly name, arch, memory, vbios, numa_node, local_cpus, c2c, gpu_direct, xgmi_hive;
-    worst bar by lowest, bundles by lowest, link_speed by lowest; keep id, source);
+    quietly serial, name, arch, memory, vbios, numa_node, local_cpus, c2c, gpu_direct, xgmi_hive;
+    worst memory_health by highest, bar by lowest, bundles by lowest, link_speed by lowest; keep id, source);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GpuVendor {
@@ -112,6 +115,21 @@ pub enum GpuPortCounter {
     Ecc,
     /// Errors that forward error correction could not repair.
     Uncorrected,
+}
+
+/// What a driver keeps on the health of a GPU's memory, the gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MemorySign {
+    /// A bad row or page could not be taken out of use.
+    RepairFailed,
+    /// The errors in its caches have passed NVIDIA's limit for a replacement.
+    WornOut,
+    RebootRequired,
+    ResetRequired,
+    /// Errors that ECC could not correct, since the last reset.
+    Uncorrected,
+    /// A bad row, page or channel stays in use until the next reset.
+    RepairPending,
 }
 
 /// What changes from one moment to the next.
@@ -214,6 +232,17 @@ impl Throttle {
 }
 
 impl Gpu {
+    /// Of several readings of one sign, the highest stays.
+    pub fn note_memory(&mut self, sign: MemorySign, count: Fact<u64>) {
+        if count.value() > self.memory_health.get(&sign).and_then(Fact::value) {
+            self.memory_health.insert(sign, count);
+        }
+    }
+
+    pub fn memory_count(&self, sign: MemorySign) -> Option<u64> {
+        self.memory_health.get(&sign)?.value()
+    }
+
     /// A GPU of which only an index or an address is known.
     pub fn known_as(reference: &DeviceRef, source: &Source) -> Self {
         let (index, bus_id) = match *reference {

@@ -11,6 +11,7 @@ mod pci_path;
 mod platform;
 mod port_health;
 mod software;
+mod trial_record;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -26,6 +27,7 @@ pub use pci_path::*;
 pub use platform::*;
 pub use port_health::*;
 pub use software::*;
+pub use trial_record::*;
 
 use crate::{Conflicts, HostName, Merge, job::NcclLog, merge_fields};
 
@@ -39,6 +41,8 @@ pub struct Machine {
     /// What tools say about two devices, keyed as the tool named them. See [`Machine::pair`].
     pub pairs: BTreeMap<(DeviceRef, DeviceRef), Pair>,
     pub link_tests: Vec<LinkTest>,
+    pub burn_ins: Vec<BurnIn>,
+    pub retests: Vec<Retest>,
     /// What the kernel and the drivers reported.
     pub events: Observations<HostEvent>,
     /// What a job's processes reported. A line that names no host is filed under the only one that it can be from,
@@ -51,7 +55,7 @@ pub struct Machine {
     pub software: Software,
     pub nccl: NcclLog,
 }
-merge_fields!(Machine: name, platform, pci, gpus, nics, pairs, link_tests, events, job_events, is_captured, software, nccl; keep link_repairs);
+merge_fields!(Machine: name, platform, pci, gpus, nics, pairs, link_tests, burn_ins, retests, events, job_events, is_captured, software, nccl; keep link_repairs);
 
 impl Machine {
     pub fn named(name: Option<HostName>) -> Self {

@@ -7,6 +7,8 @@ use crate::{Bytes, CpuSet, Fact, Source, Variables, Version, merge_fields, serie
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Software {
     pub driver: Fact<String>,
+    /// Why a capture got no answer from NVIDIA's driver.
+    pub driver_failure: Option<Source>,
     /// The newest CUDA that the driver runs.
     pub driver_cuda: Fact<Version>,
     /// The CUDA that PyTorch was built for.
@@ -25,7 +27,7 @@ pub struct Software {
     pub memlock: Fact<Limit>,
     pub allowed_cpus: Fact<CpuSet>,
 }
-merge_fields!(Software: driver, modules, module_listing, nccl_libraries, variables;
+merge_fields!(Software: driver, driver_failure, modules, module_listing, nccl_libraries, variables;
     quietly driver_cuda, framework_cuda, open_kernel_module, allowed_cpus;
     worst shm_size by lowest, shm_free by lowest, memlock by lowest);
 

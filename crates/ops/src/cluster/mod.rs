@@ -3,10 +3,13 @@
 //! What is run depends only on the results so far, so an interrupted run resumes by starting
 //! again and finding those results in the folder.
 
+mod burn_in;
+mod contract;
 mod dispatcher;
 mod folder;
 mod launcher;
 mod rehearsal;
+mod retest;
 mod steps;
 mod trials;
 mod write_test;
@@ -20,22 +23,29 @@ use std::{
 
 use busbw_diagnose::{acceptance, doctor::Policy, fleet::rounds};
 use busbw_ingest::Ingest;
-use busbw_model::{Bytes, Cluster, Collective, HostName, Source, Variables, machine::GpuVendor};
-use busbw_stored::{Capture, cluster::Entry};
+use busbw_model::{Bytes, Cluster, Collective, HostName, Source, criteria::Criteria, machine::GpuVendor};
+use busbw_stored::{
+    Capture,
+    cluster::{CRITERIA_FILE, Entry, Retest},
+};
 use itertools::Itertools;
 
 pub use self::{
     dispatcher::greet,
+    folder::hosts_in,
     launcher::{Host, Launcher},
     rehearsal::rehearse,
+    retest::earlier_result,
 };
 use self::{
     dispatcher::{Dispatcher, Node, in_parallel},
     folder::Folder,
+    steps::Workload,
 };
 
-const ALONE: &[Collective] = &[Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter];
-const TOGETHER: &[Collective] = &[Collective::AllReduce];
+const ALONE: Workload<'_> =
+    Workload { collectives: &[Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter], size: None };
+const TOGETHER: Workload<'_> = Workload { collectives: &[Collective::AllReduce], size: None };
 const MAP_NAME: &str = "fabric.txt";
 
 #[derive(Clone, Debug)]
@@ -56,6 +66,12 @@ pub struct ClusterOptions {
     pub timeout: Duration,
     pub force: bool,
     pub sysroot: Option<String>,
+    pub criteria: Option<Criteria>,
+    /// Their text, if the folder is to keep it.
+    pub criteria_text: Option<String>,
+    pub burn_in: Duration,
+    /// The hosts to test again, each with its result so far.
+    pub retests: Vec<Retest>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,12 +107,15 @@ struct Session<'a> {
 }
 
 pub fn run(options: &ClusterOptions, tell: &(dyn Fn(News<'_>) + Sync)) -> Result<(), ClusterError> {
-    let tuning =
-        Variables::shareable(&options.variables).iter().map(|(name, value)| format!("{name}={value}\n")).join("");
-    let settings = format!("{}\n{}\n{tuning}", options.hosts.iter().join(","), options.size);
+    let folder = Folder::open(options)?;
+    if !options.retests.is_empty() {
+        retest::put_aside(&folder, options)?;
+    }
+    folder.forget_losses(&options.hosts)?;
+    options.criteria_text.iter().try_for_each(|text| folder.write_bytes(CRITERIA_FILE, text.as_bytes()))?;
     let mut session = Session {
         dispatcher: Dispatcher::new(options),
-        folder: Folder::open(&options.folder, &settings)?,
+        folder,
         tell,
         nodes: Vec::new(),
         positions: HashMap::new(),
@@ -168,7 +187,11 @@ impl Session<'_> {
             self.stage(&format!("pairs, round {}", round + 1), TOGETHER, &batches)?;
         }
         self.test_slow_rails()?;
+        // A slow node runs what the criteria ask of one or two, but would spoil a larger run for all.
+        self.test_criteria(|nodes| nodes <= 2)?;
+        self.burn_in()?;
         self.scale()?;
+        self.test_criteria(|nodes| nodes > 2)?;
         self.read_counters_again()
     }
 

@@ -1,12 +1,12 @@
 //! The commands of a run on a healthy cluster, without running any.
 
 use busbw_diagnose::fleet::{Ending, Fleet, Node, Placement, Trial, rounds};
-use busbw_model::{Collective, secrets};
+use busbw_model::secrets;
 use itertools::Itertools;
 
 use super::{
     ALONE, ClusterOptions, TOGETHER,
-    steps::{self, Place, Steps},
+    steps::{self, Place, Steps, Workload},
 };
 
 /// A real run counts each node's own.
@@ -30,11 +30,11 @@ pub fn rehearse(options: &ClusterOptions) -> String {
         };
         nodes.iter().enumerate().map(|(process, &node)| launcher.show(&hosts[node], &step(place(process)))).join("\n")
     };
-    let benches = |collectives: &[Collective], batches: &[rounds::Batch]| {
+    let benches = |workload: Workload<'_>, batches: &[rounds::Batch]| {
         let bench = |placements: &Vec<Placement>| {
             let gpus = placements[0].gpus.iter().map(|gpu| gpu.to_string()).collect_vec();
             together(&placements.iter().map(|placement| placement.node).collect_vec(), &|place| {
-                steps.bench(collectives, &gpus, place)
+                steps.bench(workload, &gpus, place)
             })
         };
         batches.iter().flatten().map(bench).join("\n")
@@ -60,7 +60,17 @@ pub fn rehearse(options: &ClusterOptions) -> String {
         }));
     }
     let scaling = benches(TOGETHER, &rounds::scaling(&fleet, &all));
-    parts.push(("Further rounds follow here if there are suspects. Then 2, 4, 8... nodes".into(), scaling));
+    parts.push((
+        "Further rounds follow here if there are suspects, and the runs of the criteria. Then 2, 4, 8... nodes".into(),
+        scaling,
+    ));
+    let soak = |group: &Vec<Placement>| {
+        let gpus = (0..GPUS).map(|gpu| gpu.to_string()).collect_vec();
+        together(&group.iter().map(|it| it.node).collect_vec(), &|place| steps.soak(options.burn_in, &gpus, place))
+    };
+    let soaks =
+        rounds::for_burn_in(&fleet, &all, &[], 0).iter().filter(|_| !options.burn_in.is_zero()).map(soak).join("\n");
+    parts.push(("The burn-in, which a real run splits into turns with other partners".into(), soaks));
     parts.push(("Read the counters again".into(), captures()));
     parts
         .into_iter()

@@ -1,9 +1,9 @@
 //! The commands that are run on the nodes.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use busbw_bench::launch::rendezvous::TOKEN_VARIABLE;
-use busbw_model::{Collective, machine::GpuVendor};
+use busbw_model::{Bytes, Collective, machine::GpuVendor};
 use itertools::Itertools;
 
 use super::{ClusterOptions, Host};
@@ -11,6 +11,8 @@ use super::{ClusterOptions, Host};
 /// Reads busbw from standard input into a new private folder, and prints that folder.
 const RECEIVE: &str =
     r#"d=$(mktemp -d "${TMPDIR:-/tmp}/busbw.XXXXXX") && cat >"$d/busbw" && chmod 700 "$d/busbw" && echo "$d/busbw""#;
+/// Large enough for any link to be at its plateau, and small enough for many checks a second.
+const BURN_IN_SIZE: Bytes = Bytes::mib(256);
 const ITERATIONS: u32 = 10;
 
 /// A process's place among those that are to meet.
@@ -23,6 +25,14 @@ pub struct Place<'a> {
     /// Where process 0 listens.
     pub address: &'a str,
     pub token: &'a str,
+}
+
+/// What a benchmark runs.
+#[derive(Clone, Copy)]
+pub struct Workload<'a> {
+    pub collectives: &'a [Collective],
+    /// A size to cover besides the usual ones.
+    pub size: Option<Bytes>,
 }
 
 /// Commands for a node on which busbw is `program`.
@@ -81,14 +91,34 @@ impl Steps<'_> {
         [self.busbw(Some(place)), words(["cluster", "greet", place.address, &self.seconds(1)])].concat()
     }
 
-    /// One process drives all of a node's GPUs. Three sizes show a level, where one may be a fluke.
-    pub fn bench(&self, collectives: &[Collective], gpus: &[String], place: Place<'_>) -> Vec<String> {
-        let (size, meeting) = (self.options.size.0, ["--rendezvous", place.address]);
-        let sweep = format!("-g {} -b {} -e {size} -f 2 -n {ITERATIONS} --format json", gpus.len(), size / 4);
+    /// Three sizes show a level, where one may be a fluke.
+    pub fn bench(
+        &self,
+        Workload { collectives, size }: Workload<'_>,
+        gpus: &[String],
+        place: Place<'_>,
+    ) -> Vec<String> {
+        let (usual, size) = (self.options.size.0, size.unwrap_or(self.options.size).0);
+        let first = if size <= usual / 4 { size } else { size / 4 };
+        let names = collectives.iter().map(|collective| collective.name()).join(" ");
+        self.on_gpus(&format!("{names} -b {first} -e {} -f 2 -n {ITERATIONS}", size.max(usual)), gpus, place)
+    }
+
+    pub fn soak(&self, time: Duration, gpus: &[String], place: Place<'_>) -> Vec<String> {
+        self.on_gpus(
+            &format!("--duration {}s -e {}", time.as_secs(), self.options.size.min(BURN_IN_SIZE).0),
+            gpus,
+            place,
+        )
+    }
+
+    /// One process drives all of a node's GPUs.
+    fn on_gpus(&self, test: &str, gpus: &[String], place: Place<'_>) -> Vec<String> {
+        let meeting = ["--rendezvous", place.address];
         [
             self.busbw(Some(place)),
-            words(["bench"].into_iter().chain(collectives.iter().map(|collective| collective.name()))),
-            words(["--gpus", &gpus.join(",")].into_iter().chain(sweep.split(' '))),
+            words(["bench"].into_iter().chain(test.split(' '))),
+            words(["--gpus", &gpus.join(","), "-g", &gpus.len().to_string(), "--format", "json"]),
             words(["--timeout", &self.seconds(1), "--startup-timeout", &self.seconds(2)]),
             words(meeting.into_iter().filter(|_| place.processes > 1)),
             words(self.options.force.then_some("--force")),

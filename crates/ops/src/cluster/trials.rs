@@ -1,12 +1,15 @@
 //! Runs batches of benchmarks, keeps their results, and notices the nodes that die meanwhile.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use busbw_diagnose::fleet::{Fleet, GpuPlace, Placement, Survey, rounds::Batch};
-use busbw_model::{Collective, HostName, Variables};
+use busbw_model::{HostName, Variables};
 use busbw_stored::{
     cluster::{ClusterRecord, Entry, Run},
-    results::{Failure, FailureKind, Member, SavedResults},
+    results::{Failure, FailureKind, Member, Results, SavedResults},
 };
 use hmac_sha256::Hash;
 use itertools::Itertools;
@@ -14,7 +17,7 @@ use itertools::Itertools;
 use super::{
     ClusterError, News, Session,
     dispatcher::{Node, in_parallel, json_in},
-    steps::Place,
+    steps::{Place, Steps, Workload},
 };
 
 /// A launch may take this many times the deadline for one step.
@@ -23,12 +26,12 @@ const PATIENCE: u32 = 10;
 const MOST_FAILURES: usize = 2;
 
 /// One benchmark to launch.
-struct Launch {
+pub(super) struct Launch {
     /// Its file in the folder.
     name: String,
     /// Positions in `Session::nodes`, each with its GPUs' addresses.
     placements: Vec<(usize, Vec<String>)>,
-    ranks: Vec<Member>,
+    pub ranks: Vec<Member>,
 }
 
 impl Session<'_> {
@@ -45,7 +48,7 @@ impl Session<'_> {
     pub(super) fn stage(
         &mut self,
         title: &str,
-        collectives: &[Collective],
+        workload: Workload<'_>,
         batches: &[Batch],
     ) -> Result<BTreeSet<HostName>, ClusterError> {
         let survey = Survey::of(&self.cluster);
@@ -62,7 +65,7 @@ impl Session<'_> {
                 is_alive && failures.get(&launch.nodes()).is_none_or(|&count| count < MOST_FAILURES)
             };
             let batch = batch.into_iter().filter(is_wanted).collect_vec();
-            let runs: Vec<_> = in_parallel(&batch, |it| self.result(it, collectives)).into_iter().try_collect()?;
+            let runs: Vec<_> = in_parallel(&batch, |it| self.result(it, workload)).into_iter().try_collect()?;
             self.take_in(&batch, &runs)?;
             let failed = batch.iter().zip(&runs).filter(|(_, run)| run.failure.is_some());
             failed.for_each(|(launch, _)| *failures.entry(launch.nodes()).or_default() += 1);
@@ -70,7 +73,7 @@ impl Session<'_> {
         Ok(failures.into_keys().flatten().map(|node| self.nodes[node].name.clone()).collect())
     }
 
-    fn launch(&self, title: &str, survey: &Survey<'_>, planned: &[Placement]) -> Option<Launch> {
+    pub(super) fn launch(&self, title: &str, survey: &Survey<'_>, planned: &[Placement]) -> Option<Launch> {
         let (mut placements, mut ranks) = (Vec::new(), Vec::new());
         for placement in planned {
             let (host, machine, first) = (survey.names[placement.node], survey.machines[placement.node]?, ranks.len());
@@ -93,25 +96,44 @@ impl Session<'_> {
     }
 
     /// The result that an earlier run left, or else a new one. A failure is always tried again.
-    fn result(&self, launch: &Launch, collectives: &[Collective]) -> Result<Run, ClusterError> {
+    fn result(&self, launch: &Launch, workload: Workload<'_>) -> Result<Run, ClusterError> {
         if let Some(ClusterRecord { entry: Entry::Run(run @ Run { failure: None, .. }), .. }) =
             self.folder.read(&launch.name)
         {
             (self.tell)(News::Launched { is_reused: true });
             return Ok(run);
         }
-        let run = self.measure(launch, collectives);
+        let run = self.measure(launch, workload);
         self.folder.record(&launch.name, Entry::Run(run.clone()))?;
         (self.tell)(News::Launched { is_reused: false });
         Ok(run)
     }
 
-    fn measure(&self, launch: &Launch, collectives: &[Collective]) -> Run {
+    fn measure(&self, launch: &Launch, workload: Workload<'_>) -> Run {
+        let planned = Run { ranks: launch.ranks.clone(), collectives: workload.collectives.to_vec(), ..Run::default() };
+        match self.start(launch, Duration::ZERO, |steps, gpus, place| steps.bench(workload, gpus, place)) {
+            Ok(results) => Run {
+                variables: Variables::shareable(&self.dispatcher.options.variables),
+                library_version: results.environment.library_version,
+                sweeps: results.sweeps,
+                failure: results.failure,
+                ..planned
+            },
+            Err(failure) => Run { failure: Some(*failure), ..planned },
+        }
+    }
+
+    /// Runs a benchmark that is meant to take `time`, and returns its first node's results.
+    pub(super) fn start(
+        &self,
+        launch: &Launch,
+        time: Duration,
+        command: impl Fn(Steps<'_>, &[String], Place<'_>) -> Vec<String> + Sync,
+    ) -> Result<Results, Box<Failure>> {
         let options = self.dispatcher.options;
-        let limit = options.timeout * PATIENCE;
+        let limit = options.timeout * PATIENCE + time;
         let start = |node: &Node, place: Place<'_>| {
-            let words =
-                self.dispatcher.steps(&node.program).bench(collectives, &launch.placements[place.process].1, place);
+            let words = command(self.dispatcher.steps(&node.program), &launch.placements[place.process].1, place);
             // The status is that of one run's verdict, which the report on all runs replaces.
             let ended =
                 options.launcher.start(&node.host, &words, None, limit).map_err(|why| (FailureKind::Crash, why))?;
@@ -125,26 +147,21 @@ impl Session<'_> {
             })
         };
         let nodes = launch.placements.iter().map(|(node, _)| &self.nodes[*node]).collect_vec();
-        let planned = Run { ranks: launch.ranks.clone(), collectives: collectives.to_vec(), ..Run::default() };
-        match self.dispatcher.meet(&nodes, start).swap_remove(0) {
-            Ok(results) => Run {
-                variables: Variables::shareable(&options.variables),
-                library_version: results.environment.library_version,
-                sweeps: results.sweeps,
-                failure: results.failure,
-                ..planned
-            },
-            Err((kind, why)) => Run { failure: Some(Failure::new(kind, why)), ..planned },
-        }
+        self.dispatcher.meet(&nodes, start).swap_remove(0).map_err(|(kind, why)| Box::new(Failure::new(kind, why)))
     }
 
-    fn take_in(&mut self, batch: &[Launch], runs: &[Run]) -> Result<(), ClusterError> {
-        let failed = || batch.iter().zip(runs).filter_map(|(launch, run)| Some((launch, run.failure.as_ref()?)));
-        let doubted = failed().flat_map(|(launch, _)| launch.nodes()).collect_vec();
+    /// Asks the nodes of failed runs whether they still answer.
+    pub(super) fn notice_losses(&mut self, doubted: Vec<usize>) -> Result<(), ClusterError> {
         let obstacles = in_parallel(&doubted, |&node| self.dispatcher.obstacle(&self.nodes[node].host));
         for (node, why) in doubted.into_iter().zip(obstacles).filter_map(|(node, why)| Some((node, why?))) {
             self.lose(self.nodes[node].name.clone(), format!("it stopped answering during the run; {why}"))?;
         }
+        Ok(())
+    }
+
+    fn take_in(&mut self, batch: &[Launch], runs: &[Run]) -> Result<(), ClusterError> {
+        let failed = || batch.iter().zip(runs).filter_map(|(launch, run)| Some((launch, run.failure.as_ref()?)));
+        self.notice_losses(failed().flat_map(|(launch, _)| launch.nodes()).collect())?;
         let cannot_begin = failed().filter(|(_, failure)| failure.kind.is_setup()).count();
         if let Some((_, failure)) =
             failed().next().filter(|_| cannot_begin == runs.len() && self.cluster.measurements.is_empty())
@@ -160,7 +177,7 @@ impl Session<'_> {
 }
 
 impl Launch {
-    fn nodes(&self) -> Vec<usize> {
+    pub fn nodes(&self) -> Vec<usize> {
         self.placements.iter().map(|(node, _)| *node).collect()
     }
 }

@@ -1,67 +1,107 @@
-//! The report on a cluster. It stays one page for a thousand nodes by showing all of them small, and only the bad ones in full.
+//! The delivery report, with drawings between its sections and the evidence at its end.
 
 use busbw_diagnose::{
-    acceptance::{Acceptance, Item, Level, NodeReport, Status},
+    acceptance::{Acceptance, Decision, Item, NodeReport, Status},
     finding::{ComponentKind, Confidence, Finding, Suspicion},
 };
 use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
-    cards,
     chart::{Chart, Line},
-    doctor, figure, figures_table,
+    doctor, figure,
     heat_map::{Cell, heat_map},
-    page, prose,
+    marked_page, prose,
 };
 use crate::{
-    ClusterReport, answer, fleet_answer,
+    ClusterReport,
+    delivery::{self, Cell as Entry, Handover, Section, Table, Topic},
     pair_matrix::PairMatrix,
     terminal::printable,
-    words::{self, count, host_list, shell_word},
+    words::{count, host_list},
 };
 
 const MOST_LISTED: usize = 60;
-/// With more nodes, the tiles lose their names.
-const MOST_NAMED: usize = 64;
+/// With more nodes, each gets a tile, since the table leaves out those that pass.
+const MOST_WITHOUT_TILES: usize = 64;
+const FEWEST_IN_CHART: usize = 8;
 const MOST_IN_MATRIX: usize = 26;
 
-pub fn cluster(whole: ClusterReport<'_>) -> String {
+pub fn cluster(whole: ClusterReport<'_>, handover: &Handover) -> String {
     let report = whole.acceptance;
-    let findings = report.diagnosis.findings.iter().filter(|it| it.suspicion.is_none()).cloned().collect_vec();
-    let with = |status| report.nodes.iter().filter(|node| node.status == status).count();
+    let body = html! {
+        div.delivery {
+            @for each in delivery::sections(whole, handover) { (section(whole, &each)) }
+            (evidence(report))
+        }
+    };
+    let (tone, sign) = match report.decision {
+        Decision::Accepted => ("good", "✓"),
+        Decision::Rejected => ("bad", "✕"),
+        Decision::Incomplete => ("warning", "▲"),
+    };
+    let subject = handover.delivery.site.iter().cloned().chain([count(report.nodes.len(), "node")]).join(": ");
+    marked_page("Acceptance report", &subject, Some((tone, format!("{sign} {}", report.decision))), body)
+}
+
+fn section(ClusterReport { cluster, acceptance: report }: ClusterReport<'_>, section: &Section) -> Markup {
+    let class = match section.topic {
+        Topic::Result => "facts result",
+        Topic::Facts => "facts",
+        Topic::Checklist => "checklist",
+        Topic::Figures | Topic::Nodes => "numeric",
+        Topic::Fabric | Topic::List => "list",
+        Topic::Signatures => "signatures",
+        Topic::Identifiers => "identifiers",
+    };
+    html! {
+        section class=(class) {
+            h2 { (section.title) }
+            @for paragraph in &section.paragraphs { p { (prose(paragraph)) } }
+            @if section.topic == Topic::Nodes { (nodes(report)) }
+            @if !section.table.rows.is_empty() { (table(&section.table)) }
+            @if section.topic == Topic::Fabric { (super::fabric::drawing(&cluster.fabric, &report.diagnosis.findings)) }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    /// A name or a figure up to this length is never broken.
+    const SHORT: usize = 18;
+    let entry = |Entry { text, status }: &Entry| match status.map(look) {
+        Some((tone, sign, _)) => html! { span.mark.(tone) { (sign) "\u{a0}" (printable(text)) } },
+        None => prose(text),
+    };
+    html! {
+        div.scroll {
+            table.rows {
+                thead { tr { @for heading in &table.headings { th { (heading) } } } }
+                tbody { @for row in &table.rows { tr { @for cell in row { td.long[cell.text.len() > SHORT] { (entry(cell)) } } } } }
+            }
+        }
+    }
+}
+
+/// What a technician needs to follow the open items up.
+fn evidence(report: &Acceptance) -> Markup {
+    let findings = report
+        .diagnosis
+        .findings
+        .iter()
+        .filter(|it| it.suspicion.is_none() && it.topic != busbw_diagnose::finding::Topic::Criteria)
+        .cloned()
+        .collect_vec();
     let (paths, parts): (Vec<_>, Vec<_>) =
         report.suspects().partition(|(_, it)| it.component.kind() == ComponentKind::Path);
-    let body = html! {
-        p { strong { (prose(&fleet_answer::summary(report))) } }
-        @if let Some(step) = fleet_answer::next_step(report) { p { strong { "Do: " } (prose(&step)) } }
-        (cards([("pass", Status::Pass), ("warn", Status::Warn), ("fail", Status::Fail)].map(|(label, status)| {
-            (label, Some(with(status).to_string()), "nodes", format!("of {}", report.nodes.len()))
-        })))
-        @if !report.exclude.is_empty() { p { "For Slurm: " code { "--exclude=" (shell_word(&words::exclusion(report))) } } }
-        h2 { "Checklist" }
-        table.rows.stacked { @for check in &report.checklist { tr { td { (mark(check.status)) } td { (check.title) } td.faint { (prose(&check.detail)) } } } }
-        @if !report.levels.is_empty() { h2 { "Bus bandwidth, GB/s" } (levels(&report.levels)) }
-        h2 { "Nodes" }
-        (nodes(report))
-        (super::fabric::section(&whole.cluster.fabric, &report.diagnosis.findings))
-        @if report.suspects().next().is_some() {
-            h2 { "Suspects" }
-            @for part in parts.iter().take(MOST_LISTED) { (suspect(*part)) }
-            @if parts.len() > MOST_LISTED { p.faint { (parts.len() - MOST_LISTED) " more are in the JSON report." } }
-            @if !paths.is_empty() { (bad_paths(&paths)) }
-        }
-        @for run in report.next_runs.iter().take(MOST_LISTED) { p { b { "Run next: " } (printable(&host_list(&run.hosts))) " " (prose(&run.purpose)) } }
-        (matrix(report))
-        @if !findings.is_empty() { (doctor::findings(&findings)) }
-        (inputs(whole))
-    };
-    page(
-        "Cluster acceptance",
-        &format!("{}, {}", count(report.nodes.len(), "node"), count(report.runs, "run")),
-        Some(report.diagnosis.verdict),
-        body,
-    )
+    let is_in_doubt = report.pairs.iter().any(|pair| pair.status != Status::Pass);
+    html! {
+        @if is_in_doubt || !(findings.is_empty() && parts.is_empty() && paths.is_empty()) { h2 { "Appendix: evidence" } }
+        @for part in parts.iter().take(MOST_LISTED) { (suspect(*part)) }
+        @if parts.len() > MOST_LISTED { p.faint { (parts.len() - MOST_LISTED) " more are in the JSON report." } }
+        @if !paths.is_empty() { (bad_paths(&paths)) }
+        (doctor::finding_list(&findings))
+        @if is_in_doubt { (matrix(report)) }
+    }
 }
 
 /// A colour, a sign that says the same without it, and the word.
@@ -71,36 +111,6 @@ fn look(status: Status) -> (&'static str, &'static str, &'static str) {
         Status::Warn => ("warning", "▲", "warn"),
         Status::Fail => ("bad", "✕", "fail"),
         Status::Unchecked => ("unknown", "–", "not checked"),
-    }
-}
-
-fn mark(status: Status) -> Markup {
-    let (tone, sign, word) = look(status);
-    html! { span class={ "mark " (tone) } { (sign) " " (word) } }
-}
-
-fn levels(levels: &[Level]) -> Markup {
-    let row = |level: &Level| {
-        let low = if level.status == Status::Fail { "✕ low" } else { "" };
-        words::level(level).into_iter().chain([low.to_owned()]).collect()
-    };
-    html! {
-        @for alike in levels[..levels.len().min(MOST_LISTED)].chunk_by(|a, b| a.gpu == b.gpu) {
-            @if let Some(gpu) = &alike[0].gpu { p.faint { (printable(gpu)) } }
-            (figures_table(&["collective", "nodes x GPUs", "size", "runs", "typical", "slowest", "predicted", "floor", ""], alike.iter().map(row)))
-        }
-    }
-}
-
-/// The unread inputs are never cut short.
-fn inputs(report: ClusterReport<'_>) -> Markup {
-    let (unread, gaps) = (answer::unread(report.cluster), fleet_answer::further_gaps(report));
-    let remarks = fleet_answer::input_remarks(report, false);
-    html! {
-        @if !(unread.is_empty() && gaps.is_empty() && remarks.is_empty()) { h2 { "What was not judged" } }
-        @for line in &unread { p { b { "Unread: " } (prose(line)) } }
-        @for gap in &gaps { p { b { "Not shown: " } (prose(gap)) } }
-        @for remark in remarks.iter().take(MOST_LISTED) { p.faint { (prose(remark)) } }
     }
 }
 
@@ -142,36 +152,17 @@ fn bad_paths(paths: &[(&Finding, &Suspicion)]) -> Markup {
 }
 
 fn nodes(report: &Acceptance) -> Markup {
-    let are_named = report.nodes.len() <= MOST_NAMED;
-    let title = |item| report.checklist.iter().find(|check| check.item == item).map_or("", |check| check.title);
-    let troubled = report
-        .nodes
-        .iter()
-        .filter(|node| node.status > Status::Pass)
-        .sorted_by_key(|node| std::cmp::Reverse(node.status))
-        .collect_vec();
     html! {
-        div.tiles {
-            @for node in &report.nodes {
-                @let ((tone, sign, word), name) = (look(node.status), printable(node.name.as_str()));
-                span class=(tone) title={ (name) ": " (word) } { (sign) @if are_named { " " (name) } }
-            }
-        }
-        @for group in report.groups.iter().take(MOST_LISTED).filter(|group| !group.hardware.is_empty()) {
-            p.faint { (printable(&host_list(&group.hosts))) ": " (printable(&group.hardware)) }
-        }
-        (spread(report, "alone", Item::Alone, |node| node.share_alone))
-        (spread(report, "with others", Item::Pairs, |node| node.share_with_others))
-        table.rows.stacked {
-            @for node in troubled.iter().take(MOST_LISTED) {
-                tr {
-                    td { (mark(node.status)) }
-                    td { (printable(node.name.as_str())) }
-                    td.faint { "Not met: " (node.checks.iter().filter(|(_, status)| **status > Status::Pass).map(|(item, _)| title(*item)).join("; ")) }
+        @if report.nodes.len() > MOST_WITHOUT_TILES {
+            div.tiles {
+                @for node in &report.nodes {
+                    @let (tone, sign, word) = look(node.status);
+                    span class=(tone) title={ (printable(node.name.as_str())) ": " (word) } { (sign) }
                 }
             }
         }
-        @if troubled.len() > MOST_LISTED { p.faint { (troubled.len() - MOST_LISTED) " more are in the JSON report." } }
+        (spread(report, "alone", Item::Alone, |node| node.alone?.share))
+        (spread(report, "with others", Item::Pairs, |node| node.with_others?.share))
     }
 }
 
@@ -190,7 +181,7 @@ fn matrix(report: &Acceptance) -> Markup {
     let caption = "Each pair's bandwidth in percent of its peers'. ! is bad, x gave no sound result, and an empty cell was not run.";
     let caption = std::iter::once(caption).chain(matrix.doubt()).join(" ");
     html! {
-        @if matrix.is_worth_drawing() || matrix.scope.is_some() { h2 { "Pairs" } }
+        @if matrix.is_worth_drawing() || matrix.scope.is_some() { h3 { "Pairs" } }
         @if let Some(scope) = &matrix.scope { p { (scope) } }
         @if matrix.is_worth_drawing() { (figure(heat_map(&names, &names, cell), &caption)) }
     }
@@ -209,10 +200,10 @@ fn spread(report: &Acceptance, name: &'static str, item: Item, share: fn(&NodeRe
         alarms: nodes().filter(|(_, node)| node.checks.get(&item) > Some(&Status::Pass)).filter_map(point).collect(),
         ..Chart::new(
             "Each node's bandwidth beside its peers'",
-            180.0,
+            140.0,
             nodes().map(|(at, node)| (at, label(node))).collect(),
         )
     };
     let caption = format!("Each node {name}, in percent of the usual bandwidth. Ringed nodes do not pass.");
-    html! { @if chart.lines[0].points.len() > 2 { (figure(chart.render(), &caption)) } }
+    html! { @if chart.lines[0].points.len() >= FEWEST_IN_CHART { (figure(chart.render(), &caption)) } }
 }

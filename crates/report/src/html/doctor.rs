@@ -28,7 +28,7 @@ pub fn doctor(report: DoctorReport<'_>, verbose: bool) -> String {
 pub(super) fn with_sections(kind: &str, report: DoctorReport<'_>, verbose: bool, more: Markup) -> String {
     let DoctorReport { cluster, diagnosis, notice } = report;
     let figures = answer::figures(diagnosis, verbose);
-    let fabric = super::fabric::drawing(&cluster.fabric, &diagnosis.findings);
+    let fabric = super::fabric::titled_drawing(&cluster.fabric, &diagnosis.findings);
     let is_about_fabric = diagnosis.coverage.question == Question::Fabric;
     let body = html! {
         @if let Some(notice) = notice { p.notice { (notice) } }
@@ -125,6 +125,12 @@ pub(super) fn findings(findings: &[Finding]) -> Markup {
     html! {
         h2 { "Findings" }
         @if findings.is_empty() { p { "None." } }
+        (finding_list(findings))
+    }
+}
+
+pub(super) fn finding_list(findings: &[Finding]) -> Markup {
+    html! {
         @for each in findings.iter().take(MOST_FINDINGS) { (finding(each)) }
         @if findings.len() > MOST_FINDINGS { p.faint { (findings.len() - MOST_FINDINGS) " more are in the JSON report." } }
     }

@@ -25,11 +25,17 @@ pub use predict::prediction;
 use crate::terminal::printable;
 
 const PAGE_STYLE: &str = include_str!("style.css");
+const DELIVERY_STYLE: &str = include_str!("delivery.css");
 const WAITS_STYLE: &str = include_str!("waits.css");
 const DRAWING_STYLE: &str = include_str!("drawing.css");
 
 /// `kind` is what sort of report this is, and `subject` what it is about.
 fn page(kind: &str, subject: &str, verdict: Option<Verdict>, body: Markup) -> String {
+    marked_page(kind, subject, verdict.map(|verdict| (tone(verdict).0, format!("{} {verdict}", tone(verdict).1))), body)
+}
+
+/// `mark` is a colour and the words beside the title.
+fn marked_page(kind: &str, subject: &str, mark: Option<(&str, String)>, body: Markup) -> String {
     let subject = printable(subject);
     let page = html! {
         (DOCTYPE)
@@ -39,16 +45,13 @@ fn page(kind: &str, subject: &str, verdict: Option<Verdict>, body: Markup) -> St
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (kind) ": " (subject) }
-                style { (PreEscaped(DRAWING_STYLE)) (PreEscaped(PAGE_STYLE)) (PreEscaped(WAITS_STYLE)) }
+                style { (PreEscaped(DRAWING_STYLE)) (PreEscaped(PAGE_STYLE)) (PreEscaped(WAITS_STYLE)) (PreEscaped(DELIVERY_STYLE)) }
             }
             body {
                 main {
                     header {
                         div { p.kind { (kind) } h1 { (subject) } }
-                        @if let Some(verdict) = verdict {
-                            @let (tone, sign) = tone(verdict);
-                            span class={ "verdict " (tone) } { (sign) " " (verdict.to_string()) }
-                        }
+                        @if let Some((tone, words)) = mark { span class={ "verdict " (tone) } { (words) } }
                     }
                     (body)
                     footer { "Written by busbw " (env!("CARGO_PKG_VERSION")) ". Bandwidths are decimal GB/s in one direction." }

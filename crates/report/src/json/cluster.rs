@@ -1,12 +1,12 @@
 //! `busbw cluster report` and `busbw cluster run`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use busbw_diagnose::{
     acceptance::{self, Acceptance},
     finding as found,
 };
-use busbw_model::{Bandwidth, BusId, Bytes, Collective, HostName};
+use busbw_model::{Bandwidth, BusId, Bytes, Collective, HostName, machine::Retest};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,8 +20,12 @@ use crate::{ClusterReport, fleet_answer};
 
 json_enum!(Item from acceptance::Item {
     Runs = "runs", Data = "data", Alike = "alike", Doctor = "doctor", Alone = "alone", Pairs = "pairs", Rdma = "rdma",
-    Ports = "ports", Fabric = "fabric", Predicted = "predicted", Scaling = "scaling",
+    Ports = "ports", Fabric = "fabric", Predicted = "predicted", Scaling = "scaling", BurnIn = "burn-in", Nodes = "nodes",
+    Hardware = "hardware", Versions = "versions", Bandwidth = "bandwidth", Latency = "latency", Spread = "spread",
+    Errors = "errors",
 });
+
+json_enum!(Decision from acceptance::Decision { Accepted = "accepted", Rejected = "rejected", Incomplete = "incomplete" });
 
 json_enum!(
     /// From the least to the most telling.
@@ -36,10 +40,11 @@ json_enum!(SuspectKind from found::ComponentKind {
 pub(super) struct Report<'a> {
     question: Question,
     verdict: Verdict,
+    acceptance: Decision,
     /// The answer in a sentence or two.
     summary: String,
     missing: Vec<Missing<'a>>,
-    /// The surest first.
+    /// The surest first, and of those the worst.
     suspects: Vec<Suspect<'a>>,
     /// The nodes to keep out of jobs.
     exclude: Vec<&'a HostName>,
@@ -93,10 +98,17 @@ enum Symptom {
 #[derive(Serialize, JsonSchema)]
 struct Check<'a> {
     item: Item,
-    title: &'static str,
+    title: &'a str,
     status: Status,
     /// Who failed it, or what it would need.
     detail: &'a str,
+    limit: &'a str,
+    /// `default`, `prediction`, or `criteria, line 12`.
+    limit_from: String,
+    /// The worst value that was measured, and where.
+    worst: Option<&'a str>,
+    /// False if it is waived or does not apply.
+    required: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -109,6 +121,24 @@ struct NodeReport<'a> {
     /// The median bandwidth of its runs over that of their healthy peers.
     share_alone: Option<f64>,
     share_with_others: Option<f64>,
+    /// Its slowest all-reduce by itself.
+    alone_gbs: Option<Bandwidth>,
+    /// The all-reduce of its slowest rail, with the best of that rail's partners.
+    with_others_gbs: Option<Bandwidth>,
+    /// The items for which other nodes have evidence, and it has none.
+    lacks: Vec<Item>,
+    /// The tests that a retest replaced, the oldest first. They do not count.
+    earlier_tests: Vec<EarlierTest<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EarlierTest<'a> {
+    replaced_at: String,
+    findings: &'a [String],
+    alone_gbs: Option<Bandwidth>,
+    with_others_gbs: Option<Bandwidth>,
+    /// Where its files are, within the folder of the run.
+    kept_in: &'a str,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -156,17 +186,18 @@ struct NextRun<'a> {
 
 pub fn cluster(ClusterReport { cluster, acceptance: report }: ClusterReport<'_>) -> String {
     let diagnosis = &report.diagnosis;
+    let retests: HashMap<_, _> =
+        cluster.hosts.iter().filter_map(|host| Some((host.name.as_ref()?, &host.retests[..]))).collect();
     document(Report {
         question: diagnosis.coverage.question.into(),
         verdict: diagnosis.verdict.into(),
+        acceptance: report.decision.into(),
         summary: fleet_answer::summary(report),
         missing: missing(&diagnosis.coverage),
         suspects: suspects(report),
         exclude: report.exclude.iter().map(|it| &it.host).collect(),
-        checklist: (report.checklist.iter())
-            .map(|it| Check { item: it.item.into(), title: it.title, status: it.status.into(), detail: &it.detail })
-            .collect(),
-        nodes: report.nodes.iter().map(node).collect(),
+        checklist: report.checklist.iter().map(check).collect(),
+        nodes: report.nodes.iter().map(|it| node(it, retests.get(&it.name).copied().unwrap_or_default())).collect(),
         groups: report.groups.iter().map(|it| Group { hardware: &it.hardware, hosts: &it.hosts }).collect(),
         levels: report.levels.iter().map(level).collect(),
         pairs: report.pairs.iter().map(pair).collect(),
@@ -192,10 +223,10 @@ fn suspects(report: &Acceptance) -> Vec<Suspect<'_>> {
         gpu: None,
         bus_id: None,
         share: None,
-        message: format!("fails the doctor's check {}", finding.rule),
+        message: format!("fails the check {}", finding.rule),
         notes: &[],
         evidence: Vec::new(),
-        fix: "see the finding's own fix",
+        fix: finding.fix.first().map_or("", |fix| &fix.action),
     });
     report.suspects().map(by_runs).chain(by_doctor).sorted_by_key(|it| it.confidence).collect()
 }
@@ -224,7 +255,27 @@ fn by_runs<'a>((finding, suspicion): (&'a found::Finding, &'a found::Suspicion))
     }
 }
 
-fn node(node: &acceptance::NodeReport) -> NodeReport<'_> {
+fn check(check: &acceptance::Check) -> Check<'_> {
+    Check {
+        item: check.item.into(),
+        title: &check.title,
+        status: check.status.into(),
+        detail: &check.detail,
+        limit: &check.limit,
+        limit_from: check.origin.to_string(),
+        worst: check.worst.as_deref(),
+        required: check.excuse.is_none(),
+    }
+}
+
+fn node<'a>(node: &'a acceptance::NodeReport, retests: &'a [Retest]) -> NodeReport<'a> {
+    let earlier = |test: &'a Retest| EarlierTest {
+        replaced_at: test.at.to_string(),
+        findings: &test.findings,
+        alone_gbs: test.alone,
+        with_others_gbs: test.with_others,
+        kept_in: &test.kept_in,
+    };
     NodeReport {
         name: &node.name,
         status: node.status.into(),
@@ -232,6 +283,10 @@ fn node(node: &acceptance::NodeReport) -> NodeReport<'_> {
         leaf: node.leaf.as_deref(),
         share_alone: node.share_alone,
         share_with_others: node.share_with_others,
+        alone_gbs: node.alone.map(|it| it.busbw),
+        with_others_gbs: node.with_others.map(|it| it.busbw),
+        lacks: node.lacks.iter().map(|&item| item.into()).collect(),
+        earlier_tests: retests.iter().sorted_by_key(|it| it.at).map(earlier).collect(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 use busbw_diagnose::{
-    acceptance::{Acceptance, Level, PairCell, Status},
+    acceptance::{Acceptance, Decision, Excuse, Level, PairCell, Status},
     finding::{ComponentKind, Confidence, Finding, Suspicion},
 };
 use itertools::Itertools;
@@ -36,11 +36,21 @@ pub fn cluster(whole: ClusterReport<'_>, verbose: bool) -> String {
     page.paragraph(&fleet_answer::summary(report));
     fleet_answer::next_step(report).iter().for_each(|step| page.item((STRONG, "Do: "), 4, (PLAIN, step)));
     page.gap();
+    let style = match report.decision {
+        Decision::Accepted => GOOD,
+        Decision::Rejected => BAD,
+        Decision::Incomplete => WARNING,
+    };
+    page.item((style, "Acceptance: "), 4, (PLAIN, &fleet_answer::decision(report)));
     for check in &report.checklist {
         let (style, word) = status_word(check.status);
         let detail = if check.detail.is_empty() { String::new() } else { format!(": {}", check.detail) };
         let text_style = if check.status == Status::Unchecked { FAINT } else { PLAIN };
         page.item((style, &format!("{word:<6}")), 8, (text_style, &format!("{}{detail}", check.title)));
+        if !matches!(check.excuse, Some(Excuse::NotApplicable(_))) {
+            let worst = check.worst.as_ref().map(|worst| format!("; worst: {worst}")).unwrap_or_default();
+            page.item((PLAIN, "        "), 10, (FAINT, &format!("{} ({}){worst}", check.limit, check.origin)));
+        }
     }
     page.gap();
     levels(&mut page, &report.levels, most.max(2 * MOST_SHOWN));

@@ -11,14 +11,13 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use busbw_bench::plan::{Extent, LibraryChoice, Sizes, Sweeps, Task};
-use busbw_model::{Bytes, Collective, machine::DeviceRef};
+use busbw_model::{Bytes, Collective, machine::DeviceRef, parse_duration};
 use busbw_ops::bench::{self, BenchOptions, Deadlines, Role};
 use busbw_stored::results::{Failure, FailureKind};
 use itertools::Itertools;
 
 use self::{flags::Flags, printer::Printer};
 use crate::{
-    duration::parse_duration,
     output::{self, Status},
     save::Overwrite,
 };

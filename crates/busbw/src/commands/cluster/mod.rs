@@ -1,5 +1,7 @@
 //! `busbw cluster`
 
+mod checksums;
+mod criteria;
 mod report;
 mod run;
 
@@ -19,7 +21,9 @@ pub enum Command {
     /// Test every node, alone and with others, through Slurm, mpirun or ssh
     Run(Box<run::Args>),
     /// Judge the folder of a run, or any pile of nccl-tests logs and captures
-    Report(report::Args),
+    Report(Box<report::Args>),
+    /// Draft the limits of a contract from a machine and its prediction
+    Criteria(Box<criteria::Args>),
     /// Meet one other node, which a run does to prove the network
     #[command(hide = true)]
     Greet { address: String, seconds: u32 },
@@ -30,6 +34,7 @@ impl Command {
         match self {
             Self::Run(args) => args.run(),
             Self::Report(args) => args.run(),
+            Self::Criteria(args) => args.run(),
             Self::Greet { address, seconds } => {
                 let limit = Duration::from_secs(seconds.into());
                 let has_met = busbw_ops::cluster::greet(&address, limit).map_err(|it| anyhow!(it.message))?;

@@ -10,14 +10,14 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use busbw_diagnose::fleet::SMALLEST_JUDGED;
-use busbw_model::{Bytes, Variables, hostlist};
+use busbw_model::{Bytes, Variables, hostlist, parse_duration};
 use busbw_ops::cluster::{self, ClusterOptions, Host, Launcher, News};
+use busbw_stored::cluster::{CRITERIA_FILE, Retest};
 use indicatif::{ProgressBar, ProgressFinish};
 use itertools::Itertools;
 
 use super::report::Judging;
 use crate::{
-    duration::parse_duration,
     input::read_small_text,
     output::{self, Status},
 };
@@ -28,6 +28,8 @@ Examples:
   salloc -N48 --exclusive --no-kill busbw cluster run --fabric topology.conf
   busbw cluster run --hostfile hosts --expect hgx-h100    with mpirun
   busbw cluster run --hosts gpu[01-16] --interface eth0   over ssh
+  busbw cluster run --criteria contract.toml --burn-in 4h
+  busbw cluster run --retest gpu07                        after its repair
 
 Run the same command again to resume.")]
 pub struct Args {
@@ -58,6 +60,12 @@ pub struct Args {
     /// How long a node may make no progress
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
+    /// Load all nodes and rails with checked traffic for this long, such as 4h [default: as the criteria ask]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    burn_in: Option<Duration>,
+    /// Test these nodes of the folder's run again; their earlier results are kept, and no longer count
+    #[arg(long, value_name = "LIST")]
+    retest: Option<String>,
     /// Run even if another process is using a GPU
     #[arg(long)]
     force: bool,
@@ -74,8 +82,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<Status> {
         let options = self.options()?;
-        // A mistake in these must not show only after the run.
-        self.judging.expect.read().and_then(|_| self.judging.policy())?;
+
         if self.dry_run {
             return output::print(&cluster::rehearse(&options)).map(|()| Status::Fine);
         }
@@ -121,8 +128,15 @@ impl Args {
             "srun would queue a job for every launch; start busbw under `salloc --exclusive --no-kill` or sbatch"
         );
         let program = env::current_exe()?.into_os_string().into_string().ok().filter(|path| !path.contains('='));
+        let hosts = self.hosts(allocation)?;
+        // A mistake in the criteria or in --expect must not show only after the run.
+        let criteria = self.judging.policy()?.criteria.map_or_else(|| self.kept_criteria(), |it| Ok(Some(it)))?;
         Ok(ClusterOptions {
-            hosts: self.hosts(allocation)?,
+            retests: self.retests(&hosts)?,
+            hosts,
+            burn_in: self.burn_in.or(criteria.as_ref().and_then(|it| it.burn_in())).unwrap_or_default(),
+            criteria,
+            criteria_text: self.judging.criteria_text()?,
             launcher,
             folder: self.output.clone(),
             program: program.context("`env` cannot start busbw from this path; move it to one of plain characters")?,
@@ -136,6 +150,29 @@ impl Args {
         })
     }
 
+    /// Those that an earlier run left in the folder.
+    fn kept_criteria(&self) -> anyhow::Result<Option<busbw_model::criteria::Criteria>> {
+        let path = self.output.join(CRITERIA_FILE);
+        let parse = || anyhow::Ok(busbw_ingest::criteria_file::parse(CRITERIA_FILE, &read_small_text(&path)?)?);
+        path.exists().then(parse).transpose().with_context(|| path.display().to_string())
+    }
+
+    fn retests(&self, hosts: &[Host]) -> anyhow::Result<Vec<Retest>> {
+        let Some(list) = &self.retest else { return Ok(Vec::new()) };
+        let earlier = cluster::hosts_in(&self.output);
+        ensure!(!earlier.is_empty(), "{} holds no run to repeat; name its folder with --output", self.output.display());
+        let wanted = hostlist::expand(list)?;
+        ensure!(!wanted.is_empty(), "--retest names no node; give a list such as gpu[07,12]");
+        let find = |name: &String| {
+            let host = hosts.iter().find(|host| host.as_str().eq_ignore_ascii_case(name));
+            host.with_context(|| format!("{name} is not among the nodes of this run; check --retest and --hosts"))
+        };
+        let wanted: Vec<_> = wanted.iter().unique().map(find).try_collect()?;
+        ensure!(hosts.len() > 1 || earlier.len() == 1, "a retest needs partners; give some sound nodes of the run too");
+        let (_, report) = self.judging.judge(std::slice::from_ref(&self.output), &self.judging.policy()?)?;
+        Ok(wanted.into_iter().map(|host| cluster::earlier_result(host, &report)).collect())
+    }
+
     fn hosts(&self, allocation: Option<String>) -> anyhow::Result<Vec<Host>> {
         let list = match &self.hostfile {
             Some(path) => {
@@ -145,7 +182,10 @@ impl Args {
                 let names = text.split(['\n', '\r']).filter_map(|line| line.trim().split(['#', ':', ' ', '\t']).next());
                 names.dedup().join(",")
             }
-            None => self.hosts.clone().or(allocation).unwrap_or_default(),
+            None => {
+                let earlier = || self.retest.as_ref().map(|_| cluster::hosts_in(&self.output).join(","));
+                self.hosts.clone().or(allocation).or_else(earlier).unwrap_or_default()
+            }
         };
         let names = hostlist::expand(&list)?.into_iter().unique_by(|name| name.to_ascii_lowercase());
         let hosts: Vec<Host> = names.map(|name| name.parse()).try_collect().map_err(|why: String| anyhow!(why))?;

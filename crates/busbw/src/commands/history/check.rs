@@ -5,6 +5,7 @@ use std::time::Duration;
 use busbw_diagnose::history::{self, Clock};
 use busbw_history::{Selection, Sizes};
 use busbw_model::history::{History, Threshold};
+use busbw_model::parse_duration;
 use busbw_ops::history::latest_possible;
 use busbw_report::{history as report, html, json};
 use jiff::Timestamp;
@@ -12,7 +13,6 @@ use jiff::Timestamp;
 use super::{Filter, Store};
 use crate::{
     config::FailOn,
-    duration::parse_duration,
     output::{self, ReportFormat, Status},
 };
 

@@ -11,11 +11,12 @@ pub fn low_levels(fleet: &Comparison<'_>, is_wanted: fn(&Level) -> bool) -> impl
     fleet.levels.iter().filter(move |level| level.status == Status::Fail && is_wanted(level)).map(|level| {
         let shape = format!("{} x {} GPUs", level.nodes, level.gpus_per_node);
         let collective = level.collective.map_or("run", Collective::name);
-        let predicted = level.predicted_gbs.map(|it| format!(", where {it} is predicted")).unwrap_or_default();
-        let placements = &fleet.survey.fleet.trials[level.typical].placements;
-        let is_in_run = |node| placements.iter().any(|placement| placement.node == node);
-        let fix = match fleet.faults.culprits.iter().filter_map(|culprit| culprit.part.node()).any(is_in_run) {
-            true => "repeat it without the suspects, since one of them took part",
+        let predicted = match level.falls_from {
+            Some((nodes, rate)) => format!(", where {nodes} nodes reach {rate}"),
+            None => level.predicted_gbs.map(|it| format!(", where {it} is predicted")).unwrap_or_default(),
+        };
+        let fix = match level.is_at_scale() {
+            true => "run each half of its nodes, and look for uplinks that are down with `busbw --fabric`",
             false => "run `sudo busbw --measure` on any of its nodes, to look for a cause that they share",
         };
         Finding::error(format!("the typical {collective} on {shape} reaches {}{predicted}", level.typical_gbs))

@@ -3,7 +3,7 @@
 use busbw_model::{
     BusId, Machine, Observation,
     catalog::{XidClass, switch_xid_class, xid_class},
-    machine::{GpuMessage, HostEvent, Xid},
+    machine::{GpuMessage, HostEvent, MemorySign, Xid},
 };
 use itertools::Itertools;
 
@@ -61,7 +61,8 @@ fn check(context: &Context<'_>, timeline: &Timeline, machine: &Machine) -> Outco
     let signs = logged.into_iter().map(|((kind, device, label), seen)| {
         let mends = [HostEvent::DriverLoaded, HostEvent::Gpu(GpuMessage::Recovered, device)];
         let nature = if kind.lasts { Nature::Lasting } else { Nature::Passing };
-        (kind, (Logged { device, label, seen }, log.standing(seen, nature, &mends)))
+        let is_cleared = kind.lasts && device.is_some_and(|gpu| was_reset(machine, gpu, seen));
+        (kind, (Logged { device, label, seen }, log.standing(seen, nature, &mends).unless_cleared(is_cleared)))
     });
     let mut by_kind = signs.into_group_map();
     let groups =
@@ -81,6 +82,27 @@ fn check(context: &Context<'_>, timeline: &Timeline, machine: &Machine) -> Outco
         true => Outcome::needs("the kernel log", "sudo dmesg"),
         false => Outcome::of(findings),
     }
+}
+
+/// A reset leaves no line in the log. But it zeroes the count of memory errors, and ends the driver's request for one.
+fn was_reset(machine: &Machine, bus_id: BusId, fault: &Observation) -> bool {
+    let Some(gpu) = machine.gpus.iter().find(|gpu| gpu.bus_id == Some(bus_id) && machine.is_captured) else {
+        return false;
+    };
+    // An Xid that came during the capture has no line.
+    let is_sound = fault.last.line.is_some() && gpu.memory_health.values().all(|count| count.value() == Some(0));
+    let ended_request = machine.events.iter().any(|(event, seen)| {
+        matches!(event, HostEvent::Gpu(GpuMessage::NeedsReset | GpuMessage::NeedsReboot, Some(own)) if *own == bus_id)
+            && seen.last.line >= fault.last.line
+            && gpu.memory_count(MemorySign::ResetRequired).is_some()
+    });
+    // Xids 48 and 95 tell of errors that the driver counts.
+    let zeroed_count = machine.events.iter().any(|(event, seen)| {
+        matches!(event, HostEvent::Xid(Xid { device, code: 48 | 95, .. }) if *device == bus_id)
+            && seen.last.line >= fault.last.line
+            && gpu.memory_count(MemorySign::Uncorrected).is_some()
+    });
+    is_sound && (ended_request || zeroed_count)
 }
 
 fn finding(context: &Context<'_>, kind: Kind, errors: &[Logged<'_>], standing: &Standing) -> Finding {

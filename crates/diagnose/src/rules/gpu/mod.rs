@@ -8,6 +8,7 @@ mod gpu_count_mismatch;
 mod gpu_memory;
 mod gpu_off_bus;
 mod gpu_throttled;
+mod gpu_unavailable;
 mod gpu_xid;
 mod mixed_gpus;
 
@@ -18,6 +19,7 @@ use crate::rule::Rule;
 pub static RULES: &[&Rule] = &[
     &gpu_off_bus::RULE,
     &gpu_memory::RULE,
+    &gpu_unavailable::RULE,
     &gpu_xid::RULE,
     &dcgm_failed::RULE,
     &gpu_throttled::RULE,

@@ -1,6 +1,6 @@
 //! `nvidia-smi --query-gpu=... --format=csv`. Without its heading, the command tells the columns.
 
-use super::fields::{Field, Inventory, throttle};
+use super::fields::{Field, Inventory, health, throttle};
 use crate::{
     reader::{Claim, Found, Line, Reader, claim},
     separator::Separator,
@@ -96,6 +96,7 @@ fn field(heading: &str) -> Option<Field> {
         "pci.bus_id" | "gpu_bus_id" => Field::BusId,
         "pci.device_id" => Field::DeviceId,
         "driver_version" => Field::Driver,
+        "serial" | "gpu_serial" => Field::Serial,
         "vbios_version" => Field::Vbios,
         "pcie.link.gen.max" => Field::UsableSpeed,
         "pcie.link.gen.gpumax" => Field::CardSpeed,
@@ -111,7 +112,7 @@ fn field(heading: &str) -> Option<Field> {
         "fabric.status" => Field::FabricStatus,
         "clocks_throttle_reasons.active" | "clocks_event_reasons.active" => Field::ThrottleMask,
         _ if name.starts_with("clocks_") && !name.contains("counters") => throttle(&name)?,
-        _ => return None,
+        _ => health(&name, &name)?,
     })
 }
 

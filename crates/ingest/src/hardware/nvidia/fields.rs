@@ -4,7 +4,7 @@ use std::mem;
 
 use busbw_model::{
     Bytes, Counter, Fact, Machine, PciId, PcieGen, Source,
-    machine::{Device, FabricState, Gpu, GpuProcess, GpuVendor, PcieCounter, Throttle},
+    machine::{Device, FabricState, Gpu, GpuProcess, GpuVendor, MemorySign, PcieCounter, Throttle},
 };
 use itertools::Itertools;
 
@@ -21,6 +21,7 @@ pub enum Field {
     Index,
     Name,
     Uuid,
+    Serial,
     BusId,
     DeviceId,
     Vbios,
@@ -42,6 +43,9 @@ pub enum Field {
     FabricState,
     FabricStatus,
     FabricBandwidth,
+    /// One of the lines that can show a sign, told apart by a word of its name.
+    Health(MemorySign, &'static str),
+    RecoveryAction,
     NoProcesses,
     ProcessId,
     ProcessType,
@@ -62,8 +66,10 @@ pub struct Inventory {
 impl Inventory {
     pub fn set(&mut self, field: Field, value: &str, source: &Source) {
         let value = value.trim();
-        if value.contains("GPU is lost") || value.contains("requires reset") {
+        if value.contains("GPU is lost") {
             self.gpu.state.lost = Fact::new(true, source);
+        } else if value.contains("requires reset") {
+            self.gpu.note_memory(MemorySign::ResetRequired, Fact::new(1, source));
         }
         let is_placeholder = ["N/A", "[", "Unknown", "ERR", "GPU is", "GPU req"].iter().any(|it| value.starts_with(it));
         if self.gpu.vendor.is_none() && !matches!(field, Field::Driver | Field::Cuda) {
@@ -73,6 +79,7 @@ impl Inventory {
             self.identity(field, value, source);
             self.link(field, value, source);
             self.state(field, value, source);
+            self.health(field, value, source);
         }
         if matches!(field, Field::Index | Field::BusId) && self.is_listed() {
             self.end_listing();
@@ -122,6 +129,7 @@ impl Inventory {
             Field::Index => gpu.index = leading_number::<u8>(value).map(u32::from),
             Field::Name => gpu.name = text(),
             Field::Uuid if pattern!(r"^GPU-[0-9a-f-]{36}$").is_match(value) => gpu.uuid = Some(value.to_owned()),
+            Field::Serial => gpu.serial = text(),
             Field::BusId => gpu.bus_id = value.parse().ok(),
             Field::DeviceId => {
                 gpu.pci_id = Fact::maybe(hex(value).map(|id: u32| PciId::new(id as u16, (id >> 16) as u16)), source)
@@ -176,6 +184,17 @@ impl Inventory {
         }
     }
 
+    fn health(&mut self, field: Field, value: &str, source: &Source) {
+        let (sign, count) = match (field, value) {
+            (Field::Health(sign, _), "Yes" | "No") => (sign, Some(u64::from(value == "Yes"))),
+            (Field::Health(sign, _), _) => (sign, leading_number(value)),
+            (Field::RecoveryAction, _) if value.contains("Reboot") => (MemorySign::RebootRequired, Some(1)),
+            (Field::RecoveryAction, _) => (MemorySign::ResetRequired, Some(value.contains("Reset").into())),
+            _ => return,
+        };
+        self.gpu.note_memory(sign, Fact::maybe(count, source));
+    }
+
     fn process(&mut self, field: Field, value: &str, source: &Source) {
         let processes = &mut self.gpu.state.processes;
         let mut list = take_list(processes);
@@ -222,6 +241,36 @@ fn fabric_state(value: &str) -> Option<FabricState> {
 fn mebibytes(value: &str, source: &Source) -> Fact<Bytes> {
     let ungrouped = pattern!(r"^([0-9]{1,3})[.,' ]([0-9]{3})\b").replace(value, "$1$2");
     Fact::maybe(leading_number(&ungrouped).map(Bytes::mib), source)
+}
+
+/// Reads the name of a line about memory in any of its spellings. `within` has those of the sections that it is in.
+pub fn health(within: &str, name: &str) -> Option<Field> {
+    use MemorySign::*;
+    /// Each with a word of its section. The first that fits counts.
+    const LINES: [(&str, &str, MemorySign); 17] = [
+        ("volatile", "dram_uncorrectable", Uncorrected),
+        ("volatile", "sram_uncorrectable_parity", Uncorrected),
+        ("volatile", "sram_uncorrectable", Uncorrected),
+        ("volatile_double_bit", "total", Uncorrected),
+        ("", "uncorrected_volatile_total", Uncorrected),
+        ("", "channel_repair_pending", RepairPending),
+        ("", "tpc_repair_pending", RepairPending),
+        ("", "pending_page", RepairPending),
+        ("retired_pages", "pending", RepairPending),
+        ("remapped_rows", "pending", RepairPending),
+        ("remapped_rows", "failure", RepairFailed),
+        ("", "remapping_failure", RepairFailed),
+        ("", "unrepairable_memory", RepairFailed),
+        ("", "sram_threshold_exceeded", WornOut),
+        ("", "aggregate_sram_thresholdexceeded", WornOut),
+        ("", "reset_required", ResetRequired),
+        ("", "reset_recommended", ResetRequired),
+    ];
+    let plain = |text: &str| text.to_ascii_lowercase().replace([' ', '.'], "_");
+    let (within, name) = (plain(within), plain(name));
+    let line = LINES.into_iter().find(|(section, word, _)| within.contains(section) && name.contains(word));
+    line.map(|(_, word, sign)| Field::Health(sign, word))
+        .or((name == "gpu_recovery_action").then_some(Field::RecoveryAction))
 }
 
 /// Reads a clock event's name in any of its spellings.

@@ -2,7 +2,7 @@
 
 use busbw_model::{BusId, LogTime, Source, machine::PcieCounter};
 
-use super::fields::{Field, Inventory, throttle};
+use super::fields::{Field, Inventory, health, throttle};
 use crate::{
     paste::stamp,
     reader::{Claim, Found, Line, Reader},
@@ -14,6 +14,8 @@ pub struct Query {
     inventory: Inventory,
     /// The last line without a value. Indentation is not to be trusted, so nesting is ignored.
     heading: String,
+    /// Among the ECC errors since the last reset, and not those of the GPU's whole life.
+    is_volatile: bool,
     /// The fields of a GPU that came without its address line.
     seen: Vec<Field>,
     has_address: bool,
@@ -42,8 +44,11 @@ impl Reader for Query {
         let is_inside = self.has_address
             || !self.heading.is_empty()
             || self.command.as_ref().is_some_and(|it| it.contains("nvidia-smi"));
-        let Some(field) = field(&self.heading, key, value.trim()).filter(|field| is_inside || *field == Field::Driver)
-        else {
+        let within =
+            if self.is_volatile && self.heading == "Double Bit" { "Volatile Double Bit" } else { &self.heading };
+        let known =
+            field(&self.heading, key, value.trim()).or_else(|| health(Some(within).filter(|_| is_inside)?, key));
+        let Some(field) = known.filter(|field| is_inside || *field == Field::Driver) else {
             return Claim::NotMine;
         };
         if !self.has_address && self.seen.contains(&field) && is_once_per_gpu(field) {
@@ -72,6 +77,7 @@ impl Query {
             self.inventory.set(Field::BusId, address, &line.source());
             return Claim::Mine;
         }
+        self.is_volatile = text == "Volatile" || self.is_volatile && text.ends_with(" Bit");
         self.heading.clear();
         if self.has_address || HEADINGS.contains(&text) {
             self.heading.push_str(text);
@@ -105,7 +111,7 @@ impl Query {
 }
 
 /// The headings that start an excerpt.
-const HEADINGS: [&str; 9] = [
+const HEADINGS: [&str; 12] = [
     "BAR1 Memory Usage",
     "Clocks Event Reasons",
     "Clocks Throttle Reasons",
@@ -115,6 +121,9 @@ const HEADINGS: [&str; 9] = [
     "Health",
     "Link Width",
     "PCIe Generation",
+    "Remapped Rows",
+    "Retired Pages",
+    "Volatile",
 ];
 
 fn is_once_per_gpu(field: Field) -> bool {
@@ -127,6 +136,8 @@ fn field(heading: &str, key: &str, value: &str) -> Option<Field> {
         (_, "CUDA Version") => Field::Cuda,
         (_, "Product Name") => Field::Name,
         (_, "GPU UUID") => Field::Uuid,
+        ("", "Serial Number") => return None,
+        (_, "Serial Number") => Field::Serial,
         (_, "VBIOS Version") => Field::Vbios,
         (_, "Virtualization Mode" | "Virtualization mode") => Field::Virtualization,
         (_, "Device Id") => Field::DeviceId,

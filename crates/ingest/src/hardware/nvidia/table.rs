@@ -1,6 +1,9 @@
 //! The table that plain `nvidia-smi` prints.
 
-use busbw_model::{Fact, Source, catalog, machine::GpuProcess};
+use busbw_model::{
+    Fact, Source, catalog,
+    machine::{GpuProcess, MemorySign},
+};
 
 use super::fields::{Field, Inventory, take_list};
 use crate::{
@@ -46,6 +49,9 @@ impl Table {
         self.inventory.next_gpu();
         self.inventory.set(Field::Index, index, source);
         self.inventory.set(Field::BusId, bus_id, source);
+        if let Some(errors) = pattern!(r"\|\s*(\d+)\s*\|$").captures(text) {
+            self.inventory.set(Field::Health(MemorySign::Uncorrected, ""), &errors[1], source);
+        }
         // A name that was cut to fit is worth keeping only if it still tells the model.
         if !name.ends_with("...") || catalog::gpu_by_name(name).is_some() {
             self.inventory.set(Field::Name, name, source);

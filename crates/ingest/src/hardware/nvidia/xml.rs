@@ -3,7 +3,7 @@
 use busbw_model::machine::PcieCounter;
 use roxmltree::Node;
 
-use super::fields::{Field, Inventory, throttle};
+use super::fields::{Field, Inventory, health, throttle};
 use crate::reader::{Evidence, Found, Xml};
 
 pub fn read_xml(xml: &Xml<'_>) -> Option<Found> {
@@ -36,6 +36,7 @@ fn field(node: Node<'_, '_>) -> Option<Field> {
         ("nvidia_smi_log", "cuda_version") => Field::Cuda,
         ("gpu", "product_name") => Field::Name,
         ("gpu", "uuid") => Field::Uuid,
+        ("gpu", "serial") => Field::Serial,
         ("gpu", "vbios_version") => Field::Vbios,
         ("gpu", "performance_state") => Field::PerformanceState,
         ("gpu", "processes") => Field::NoProcesses,
@@ -60,7 +61,8 @@ fn field(node: Node<'_, '_>) -> Option<Field> {
         ("process_info", "type") => Field::ProcessType,
         ("process_info", "process_name") => Field::ProcessName,
         ("clocks_throttle_reasons" | "clocks_event_reasons", name) => throttle(name)?,
-        _ => return None,
+        ("double_bit", name) => health(&format!("{}_double_bit", parent.parent_element()?.tag_name().name()), name)?,
+        (within, name) => health(within, name)?,
     })
 }
 

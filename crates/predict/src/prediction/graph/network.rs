@@ -68,7 +68,7 @@ impl Builder<'_> {
         nics.iter().map(|nic| add(nic)).collect()
     }
 
-    /// Gives a job on several nodes the network that such GPUs usually have, if none is known.
+    /// Gives a job on several nodes the ports that the map shows, or else the network that such GPUs usually have.
     pub(super) fn assume_nics(&mut self) {
         if self.scenario.nodes == 1 || !self.graph.nics.is_empty() {
             return;
@@ -79,14 +79,18 @@ impl Builder<'_> {
         let likely = if self.is_on_board() { (gpus, full) } else { (1, LineRate(100.0)) };
         let assumed = format!("each node has {} x {} for NCCL", likely.0, likely.1);
         let choices = [(1, LineRate(if self.is_on_board() { 10.0 } else { 1.0 })), likely, (gpus, full * 2.0)];
-        let (count, rate) = self.guesses.pick(choices, assumed, "ibstat");
-        let kind = if sockets || self.guesses.case.is_pessimistic() { NicKind::Socket } else { NicKind::Rdma };
+        let mapped =
+            self.scenario.network.as_ref().map(|it| (it.rails, LineRate(8.0 * it.ring.rate.0 / it.rails as f64)));
+        let (count, rate) = mapped.unwrap_or_else(|| self.guesses.pick(choices, assumed, "ibstat"));
+        // Only a board built for it is sure to have its adapters beside its GPUs.
+        let is_doubted = self.guesses.case.is_pessimistic() && !(mapped.is_some() && self.is_on_board());
+        let kind = if sockets || is_doubted && mapped.is_none() { NicKind::Socket } else { NicKind::Rdma };
         for at in 0..count {
             let card = self.graph.add_node(Node::NicCard);
             let upper = self.above[&self.graph.gpus[at].node];
             let link = PcieRate::new(slot.speed, Lanes::X16);
             self.hang(card, upper, link, link);
-            let (name, gpu_direct) = (format!("NIC{at}"), kind == NicKind::Rdma);
+            let (name, gpu_direct) = (format!("NIC{at}"), kind == NicKind::Rdma && !is_doubted);
             self.add_port(card, rate, |node| GraphNic { node, name, kind, gpu_direct, uses_ats: false });
         }
     }

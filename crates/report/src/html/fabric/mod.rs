@@ -21,24 +21,11 @@ struct Mark {
 }
 
 pub(super) fn section(graph: &Fabric, findings: &[Finding]) -> Markup {
-    html! { (drawing(graph, findings)) (repair_list(findings)) }
+    html! { (titled_drawing(graph, findings)) (repair_list(findings)) }
 }
 
-pub(super) fn drawing(graph: &Fabric, findings: &[Finding]) -> Markup {
-    let mark = |&(number, finding, work): &(usize, &Finding, &CableWork)| Mark {
-        number,
-        site: work.site,
-        tone: tone(finding),
-        words: printable(&format!("{}: {} {}", finding.rule, work.task, work.cable_words())),
-    };
-    let marks: Vec<_> = fabric::repairs(findings).iter().map(mark).collect();
-    html! {
-        @if graph.layout.tier_count() > 0 {
-            h2 { "Fabric" }
-            (figure(switches::draw(graph, &marks), switches::caption(graph)))
-            (hosts::draw(graph, &marks))
-        }
-    }
+pub(super) fn titled_drawing(graph: &Fabric, findings: &[Finding]) -> Markup {
+    html! { @if graph.layout.tier_count() > 0 { h2 { "Fabric" } (drawing(graph, findings)) } }
 }
 
 pub(super) fn repair_list(findings: &[Finding]) -> Markup {
@@ -57,6 +44,22 @@ pub(super) fn repair_list(findings: &[Finding]) -> Markup {
                 } } }
             } }
             @if repairs.len() > MOST_ROWS { p.faint { (repairs.len() - MOST_ROWS) " more are in the list that " code { "--format csv" } " prints." } }
+        }
+    }
+}
+
+pub(super) fn drawing(graph: &Fabric, findings: &[Finding]) -> Markup {
+    let mark = |(number, finding, work): (usize, &Finding, &CableWork)| Mark {
+        number,
+        site: work.site,
+        tone: tone(finding),
+        words: printable(&format!("{}: {} {}", finding.rule, work.task, work.cable_words())),
+    };
+    let marks: Vec<_> = fabric::repairs(findings).into_iter().map(mark).collect();
+    html! {
+        @if graph.layout.tier_count() > 0 {
+            (figure(switches::draw(graph, &marks), switches::caption(graph)))
+            (hosts::draw(graph, &marks))
         }
     }
 }
