@@ -88,6 +88,8 @@ impl<'a> Hang<'a> {
         hang.blame_skipped_calls();
         if hang.guilty().is_empty() && mismatched.is_empty() {
             hang.look_further(&idle, waited, circles);
+        } else {
+            hang.open = hang.beside_mismatch(waited);
         }
         Some(hang)
     }
@@ -211,6 +213,27 @@ impl<'a> Hang<'a> {
         };
     }
 
+    /// The one rank with neither a dump nor a timeout, where all others have logged one.
+    fn only_one_unheard(&self, waited: &HashSet<u32>) -> Option<u32> {
+        let unheard = (0..self.standings.groups.rank_count).filter(|rank| !waited.contains(rank));
+        unheard.exactly_one().ok().filter(|&rank| self.standings.get(rank).is_none())
+    }
+
+    /// A mismatch in a call that is only queued is a fault, but it does not explain why an earlier call waits.
+    fn beside_mismatch(&self, waited: &HashSet<u32>) -> Option<Open> {
+        let rank = self
+            .only_one_unheard(waited)
+            .filter(|_| self.late.is_empty() && self.stuck.is_empty() && self.out_of_order.is_empty())?;
+        let is_reached = |mismatch: &Mismatch<'_>| {
+            let sequence = mismatch.sides[0][0].entry.sequence;
+            self.waits.iter().any(|wait| wait.group == mismatch.group && wait.sample.entry.sequence >= sequence)
+        };
+        let waits =
+            self.waits.iter().positions(|wait| wait.is_attended() && wait.unrecorded.contains(&rank)).collect_vec();
+        let kind = OpenKind::Unheard { suspects: vec![rank], is_singled_out: true };
+        (!waits.is_empty() && !self.mismatches.iter().any(is_reached)).then_some(Open { kind, waits })
+    }
+
     fn among_unrecorded(&self, waits: Vec<usize>, waited: &HashSet<u32>) -> Open {
         let silent = self.unrecorded().filter(|rank| !waited.contains(rank)).count();
         let missing = waits.iter().flat_map(|&wait| &self.waits[wait].unrecorded).filter(|rank| !waited.contains(rank));
@@ -220,7 +243,12 @@ impl<'a> Hang<'a> {
             !wait.unrecorded.iter().all(|it| waited.contains(it)) && wait.waiting.iter().all(|it| waited.contains(it))
         };
         let is_singled_out = silent == 1 && waits.iter().any(|&wait| is_heard(&self.waits[wait]));
-        let kind = if suspects.is_empty() { OpenKind::Stalled } else { OpenKind::Unheard { suspects, is_singled_out } };
+        let kind = match self.only_one_unheard(waited) {
+            // The waits may lead to it through ranks that timed out and lost their dumps.
+            Some(rank) => OpenKind::Unheard { suspects: vec![rank], is_singled_out: true },
+            None if suspects.is_empty() => OpenKind::Stalled,
+            None => OpenKind::Unheard { suspects, is_singled_out },
+        };
         Open { kind, waits }
     }
 }

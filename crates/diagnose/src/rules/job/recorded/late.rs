@@ -46,9 +46,12 @@ fn idle(context: &Context<'_>, hang: &Hang<'_>, first: u32) -> Option<Finding> {
 
 fn silent(context: &Context<'_>, hang: &Hang<'_>, rank: u32) -> Option<Finding> {
     let (who, subjects) = ranks_with_hosts(context, &[rank]);
-    let missed = hang.missed_by(rank)?.sample;
-    let awaited = quote(hang, missed);
-    let message = format!("{who} left no dump, and is the only one missing from {}", call_in_group(hang, missed));
+    let missed = hang.missed_by(rank).map(|wait| wait.sample);
+    let awaited = quote(hang, missed.or_else(|| Some(hang.waits[*hang.open.as_ref()?.waits.first()?].sample))?);
+    let message = match missed {
+        Some(missed) => format!("{who} left no dump, and is the only one missing from {}", call_in_group(hang, missed)),
+        None => format!("{who} left no dump, and is the only rank that did not wait"),
+    };
     let finding = Finding::error(message).confidence(Confidence::Likely).subjects(subjects).evidence([&awaited]);
     Some(finding.because(
         "It logged no timeout either, unlike the others. A process that is stopped, frozen or dead does neither.",
