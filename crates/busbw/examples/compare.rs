@@ -201,14 +201,22 @@ impl Compare {
     }
 
     fn sweep(&self) -> Result<bool> {
-        let (peer, peer_seconds) = self.launch(2, TWO_THREADS, &self.peer(Collective::AllReduce), "-b 8 -e 1G -f 2")?;
-        let (own, own_seconds) = self.launch(2, TWO_THREADS, &self.busbw, "bench --format json")?;
-        let own: SavedResults = serde_json::from_str(&own)?;
-        let plateau =
-            own.results.sweeps.first().and_then(|sweep| sweep.curve?.plateau_gbs).context("busbw found no plateau")?;
-        let peer_plateau = median(table(&peer).iter().rev().take(3).map(|row| row[0] / row[1] / 1e3));
-        Ok(row("default sweep, plateau, GB/s", &[[peer_plateau, plateau.0]], 0.98, 1.02)
-            & row("default sweep, wall time, s", &[[peer_seconds, own_seconds]], 0.0, 0.333))
+        let (mut times, mut seconds) = (Times::new(), Vec::new());
+        for _ in 0..self.repeats {
+            let peer = self.launch(2, TWO_THREADS, &self.peer(Collective::AllReduce), "-b 8 -e 1G -f 2")?;
+            let own = self.launch(2, TWO_THREADS, &self.busbw, "bench --format json")?;
+            let sweeps = serde_json::from_str::<SavedResults>(&own.0)?.results.sweeps;
+            let points = &sweeps.first().context("busbw gave no sweep")?.points;
+            for [size, peer, _] in table(&peer.0).into_iter().filter(|row| row[0] >= Bytes::mib(16).0 as f64) {
+                let size = Bytes(size as u64);
+                let own = points.iter().find(|point| point.size == size).context("busbw left a size out")?;
+                eprintln!("{size}: the peer took {peer} us, and busbw {:.1}", own.out_of_place.time_us.0);
+                times.entry(size).or_default().push([peer, own.out_of_place.time_us.0]);
+            }
+            seconds.push([peer.1, own.1]);
+        }
+        let sizes = times.iter().map(|(size, times)| row(&format!("default sweep, {size}, us"), times, 0.98, 1.02));
+        Ok(sizes.fold(true, |all, one| all & one) & row("default sweep, wall time, s", &seconds, 0.0, 0.2))
     }
 
     fn copies(&self) -> Result<bool> {

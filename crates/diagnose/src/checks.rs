@@ -92,6 +92,7 @@ impl Checks {
         let tells_more = |finding: &Finding| {
             finding.rule == "collective-stalled"
                 || finding.stops_the_job()
+                    && !finding.rests_on_silence
                     && (finding.rule == "collective-mismatch" || !finding.accused_ranks().is_empty())
         };
         if self.findings.iter().any(tells_more) {

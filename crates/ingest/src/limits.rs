@@ -30,6 +30,8 @@ pub const GPUS_PER_HOST: usize = 256;
 pub const NICS_PER_HOST: usize = 4096;
 /// PCI functions on one host.
 pub const PCI_DEVICES_PER_HOST: usize = 16_384;
+/// Variables on one host. NCCL has about 300.
+pub const VARIABLES: usize = 1000;
 /// Hosts in one log or host list.
 pub const HOSTS: usize = busbw_model::hostlist::MOST_HOSTS;
 /// Results of copy tests on one host, and lines of `lspci` without their device.
@@ -51,7 +53,7 @@ pub const TRACE_VALUE_SIZE: Bytes = Bytes::mib(16);
 pub const TIMED_EVENTS: usize = 4_000_000;
 /// Damaged events in one trace.
 pub const FLAWED_EVENTS: usize = 10_000;
-/// Step times in one log. Later ones are passed over.
+/// Step times in one log. Those before the limit are used.
 pub const LOGGED_STEPS: usize = 2_000_000;
 /// Ranks of one job.
 pub const RANKS: u32 = 1 << 20;
@@ -65,6 +67,7 @@ pub(crate) fn exceeded_by(machine: &Machine) -> Option<String> {
         (machine.nics.len(), NICS_PER_HOST, "network ports", SEVERAL_HOSTS),
         (machine.pci.devices.len(), PCI_DEVICES_PER_HOST, "PCI devices", SEVERAL_HOSTS),
         (machine.pci.unplaced.len(), READINGS, "registers without their device", LOOP),
+        (machine.software.variables.count(), VARIABLES, "variables", "give one job's settings"),
         (machine.link_tests.len(), READINGS, "results of copies", LOOP),
         (machine.events.len(), HostEvent::MOST_ENTRIES, "different kernel events", LOOP),
     ];

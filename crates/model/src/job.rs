@@ -98,6 +98,8 @@ pub struct NcclLog {
     /// Whether receiving from the network used GPUDirect RDMA.
     pub gpu_direct: Fact<bool>,
     pub nvls: Fact<bool>,
+    /// Whether NVLink carried traffic between hosts.
+    pub rack_links: Fact<bool>,
     /// The ring search's result, before channels are doubled.
     pub ring_search: Fact<RingSearch>,
     /// NCCL's planning figure for the NVLinks from each GPU to each of its peers in the job.
@@ -117,7 +119,7 @@ pub struct NcclLog {
     /// The largest collective that ran with the LL protocol.
     pub largest_with_ll: Fact<Bytes>,
 }
-merge_fields!(NcclLog: transports, algorithms; quietly version, network, nics, gpu_direct, nvls, ring_search, ring_orders,
+merge_fields!(NcclLog: transports, algorithms; quietly version, network, nics, gpu_direct, nvls, rack_links, ring_search, ring_orders,
     built_for_cuda, bootstrap, socket_interfaces, affinity, largest_with_ll, nvlinks);
 
 /// An IP interface as NCCL prints it. The address is text to compare, never a place to connect to.

@@ -83,6 +83,10 @@ impl Variables {
         self.0.insert(name.to_owned(), Fact::new(kept.into_owned(), &source));
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);
     }

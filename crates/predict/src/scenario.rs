@@ -33,6 +33,8 @@ pub struct Scenario {
     pub leaves: Option<Leaves>,
     /// What the real fabric between the job's hosts allows, where a map shows it.
     pub network: Option<Network>,
+    /// Whether NVLink joins the nodes, where the evidence tells.
+    pub shares_nvlink: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +61,7 @@ impl Scenario {
             variables: machine.software.variables.clone(),
             leaves: None,
             network: None,
+            shares_nvlink: log.rack_links.value(),
             machine,
             log,
         }
@@ -131,6 +134,8 @@ impl Scenario {
         // A run on one GPU of each node uses one rail, and is not held back by the others.
         let fits = |it: &Network| it.hosts.len() == scenario.nodes as usize && it.rails <= chosen.len();
         scenario.network = Network::between(cluster, run.hosts()).filter(fits);
+        let by_transport = run.transports.iter().any(|name| name.starts_with("P2P/MNNVL")).then_some(true);
+        scenario.shares_nvlink = by_transport.or_else(|| share_a_domain(cluster, run)).or(scenario.shares_nvlink);
         Some(scenario)
     }
 
@@ -170,6 +175,14 @@ impl Scenario {
     pub fn forget_log(&mut self) {
         self.log = NcclLog::default();
     }
+}
+
+/// Whether a run's hosts are in one NVLink domain. Two that differ settle it, and otherwise all must be known.
+fn share_a_domain(cluster: &Cluster, run: &Measurement) -> Option<bool> {
+    let domain = |name| cluster.host(name)?.nvlink_domains().next();
+    let domains = run.hosts().into_iter().map(domain).collect_vec();
+    let are_alike = domains.iter().flatten().all_equal();
+    (domains.len() > 1 && (!are_alike || domains.iter().all(Option::is_some))).then_some(are_alike)
 }
 
 /// A job's nodes are usually alike, so one unnamed listing of NICs or paths fills in what a named node lacks.

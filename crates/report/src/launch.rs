@@ -22,20 +22,36 @@ fn serving(plan: &ModelPlan, layout: Layout) -> Vec<Launch> {
         .filter(|(_, degree)| *degree > 1)
         .map(|(kind, degree)| format!(" --{kind}-parallel-size {degree}"))
         .join("");
-    let across = if plan.nodes > 1 { " --distributed-executor-backend ray" } else { "" };
+    // Replicas have a backend of their own: the executor's places only the GPUs of one.
+    let (setting, across) = match (plan.nodes, layout.data) {
+        (1, _) => ("", String::new()),
+        (_, 1) => ("", " --distributed-executor-backend ray".to_owned()),
+        (nodes, replicas) if replicas >= nodes => {
+            ("", format!(" --data-parallel-backend ray --data-parallel-size-local {}", replicas / nodes))
+        }
+        _ => ("VLLM_RAY_DP_PACK_STRATEGY=span ", " --data-parallel-backend ray".to_owned()),
+    };
     let context = plan.workload.context;
-    let vllm = Launch { tool: "vLLM", command: format!("vllm serve MODEL --max-model-len {context}{flags}{across}") };
+    let vllm =
+        Launch { tool: "vLLM", command: format!("{setting}vllm serve MODEL --max-model-len {context}{flags}{across}") };
+    let ray = [
+        ("Ray, on the first node", "pip install ray && ray start --head --port 6379"),
+        ("Ray, on each other node", "pip install ray && ray start --address FIRST_NODE:6379"),
+    ];
+    let ray =
+        ray.into_iter().filter(|_| plan.nodes > 1).map(|(tool, command)| Launch { tool, command: command.into() });
     let split = match (layout.tensor, layout.pipeline) {
         _ if plan.nodes > 1 || layout.data > 1 => None,
         (1, 1) => Some("none"),
-        (_, 1) => Some("row"),
+        (_, 1) => Some("tensor"),
         _ => Some("layer"),
     };
     let llama = |mode| Launch {
         tool: "llama.cpp",
         command: format!("llama-server -m MODEL.gguf -ngl 999 -c {context} --split-mode {mode}"),
     };
-    std::iter::once(vllm).chain(split.map(llama)).collect()
+    let fallback = Launch { tool: "llama.cpp, where the experimental split above is refused", ..llama("layer") };
+    ray.chain([vllm]).chain(split.map(llama)).chain((split == Some("tensor")).then_some(fallback)).collect()
 }
 
 fn training(plan: &ModelPlan, layout: Layout) -> Vec<Launch> {

@@ -133,12 +133,17 @@ pub const NVLINK_ERROR_FIELDS: &[Field] = &[
     ("NVLINK_ERROR_DL_REPLAY", 161),
     ("NVLINK_ERROR_DL_RECOVERY", 162),
     ("NVLINK_ERROR_DL_CRC", 163),
+    ("NVLINK_COUNT_MALFORMED_PACKET_ERRORS", 206),
+    ("NVLINK_COUNT_BUFFER_OVERRUN_ERRORS", 207),
     ("NVLINK_COUNT_RCV_ERRORS", 208),
+    ("NVLINK_COUNT_RCV_REMOTE_ERRORS", 209),
+    ("NVLINK_COUNT_RCV_GENERAL_ERRORS", 210),
     ("NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS", 211),
     ("NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS", 213),
     ("NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS", 214),
     ("NVLINK_COUNT_EFFECTIVE_ERRORS", 219),
     ("NVLINK_COUNT_EFFECTIVE_BER", 220),
+    ("NVLINK_COUNT_SYMBOL_ERRORS", 221),
 ];
 
 /// Facts about all of a GPU's NVLinks.
@@ -150,6 +155,9 @@ pub const ALL_NVLINKS: u32 = u32::MAX;
 
 /// The call that gives the KB/s sent (0) or received (1) during 20 ms.
 pub const PCIE_TRAFFIC: &str = "nvmlDeviceGetPcieThroughput";
+
+/// The key of the UUID of the cluster of NVSwitches that a GPU belongs to. A UUID of zeros is left out.
+pub const FABRIC_CLUSTER: &str = "nvmlDeviceGetGpuFabricInfo.clusterUuid";
 
 /// The most links that any GPU has (`NVML_NVLINK_MAX_LINKS` of CUDA 13.3).
 pub const MAX_NVLINKS: u32 = 36;

@@ -2,14 +2,18 @@
 //!
 //! "GPU memory" is host memory, a stream is a thread, and ranks exchange their bytes over TCP on
 //! the interface that `NCCL_SOCKET_IFNAME` names (loopback by default). No figure from it says
-//! anything about hardware. [`settings`] lists the variables that steer it and inject faults.
+//! anything about hardware. It refuses what the real libraries refuse: work without a context or in another GPU's, a
+//! ninth peer, memory out of reach. [`settings`] lists the variables that steer it and inject faults.
 #![allow(unsafe_code)]
 
 mod collectives;
+mod context;
 mod driver;
+mod kernels;
 mod mesh;
 mod nccl;
 mod nvml;
+pub mod profiles;
 mod raw;
 pub mod settings;
 mod stream;
@@ -40,3 +44,14 @@ macro_rules! export {
     )+ };
 }
 pub(crate) use export;
+
+/// Returns a status from an exported function unless it is success.
+macro_rules! attempt {
+    ($status:expr) => {
+        match $status {
+            0 => {}
+            status => return status,
+        }
+    };
+}
+pub(crate) use attempt;

@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     env,
-    ffi::c_char,
+    ffi::{CStr, c_char},
     fs::File,
     io::Write,
     process,
@@ -19,14 +19,15 @@ use busbw_bench::data::{DataType, Op};
 
 use crate::{
     collectives::{self, Arithmetic},
-    driver::CURRENT_GPU,
-    export,
+    context, export,
     mesh::{self, Mesh},
+    profiles::Links,
     raw::{self, Out, leak},
     settings::{self, FAULTS_FROM, afflicts, hang_if},
     stream::Stream,
 };
 
+const CUDA_ERROR: i32 = 1;
 const SYSTEM_ERROR: i32 = 2;
 const REMOTE_ERROR: i32 = 6;
 
@@ -58,7 +59,25 @@ fn log(line: &str) {
 }
 
 fn is_p2p_off() -> bool {
-    env::var_os("NCCL_P2P_DISABLE").is_some() || settings::is_on("no-p2p")
+    env::var_os("NCCL_P2P_DISABLE").is_some() || !settings::has_p2p()
+}
+
+/// Whether ranks on several hosts, as `NCCL_HOSTID` makes them, would talk through their rack's NVLink.
+fn uses_rack_links() -> bool {
+    let is_allowed = env::var("NCCL_MNNVL_ENABLE").ok().is_none_or(|value| value != "0");
+    let has_other_hosts = env::var_os("NCCL_HOSTID").is_some() && env::var("WORLD_SIZE").is_ok_and(|size| size != "1");
+    matches!(settings::profile().links, Links::Rack) && is_allowed && has_other_hosts
+}
+
+/// Why the library will not start, in its own words.
+fn refusal() -> Option<&'static CStr> {
+    let reclaims =
+        settings::is_on("scratch-reclaim") && env::var("HSA_NO_SCRATCH_RECLAIM").ok().is_none_or(|it| it != "1");
+    let lacks_imex = settings::is_on("no-imex") && uses_rack_links();
+    let imex = c"MNNVL (cliqueSize 8) is available but not working on this system. Check the IMEX configuration";
+    reclaims
+        .then_some(c"HSA_NO_SCRATCH_RECLAIM=1 must be set to avoid performance degradation")
+        .or(lacks_imex.then_some(imex))
 }
 
 fn bytes_in(count: usize, kind: usize) -> usize {
@@ -98,7 +117,11 @@ impl Communicator {
                 if bytes < 1 << 16 { "LL" } else { "SIMPLE" }
             ));
         }
+        // A kernel of one GPU cannot be queued on another's stream.
+        assert_eq!(stream.gpu, mesh.gpus[mesh.rank]);
+        let start = settings::value("start-ms").filter(|_| stream.is_idle()).unwrap_or(0);
         stream.push(move || {
+            thread::sleep(Duration::from_millis(start));
             let has_bad_pair =
                 || mesh.gpus.iter().any(|&gpu| afflicts("p2p-hang", gpu) && mesh.gpus.contains(&(gpu + 1)));
             hang_if(has("hang") || (bytes >= FAULTS_FROM && has_bad_pair() && !is_p2p_off()));
@@ -122,6 +145,11 @@ extern "C" fn ncclGetErrorString(code: i32) -> *const c_char {
     if code == REMOTE_ERROR { c"remote process exited" } else { c"unhandled system error" }.as_ptr()
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetLastError(_communicator: usize) -> *const c_char {
+    refusal().unwrap_or_default().as_ptr()
+}
+
 type Via = &'static Communicator;
 
 export! {
@@ -131,7 +159,8 @@ export! {
         raw::write_text(id, &address.to_string())
     }
     ncclCommInitRank (handle: Out<Via>, ranks: i32, id: UniqueId, rank: i32) {
-        let (communicator, gpu) = (leak(Communicator::default()), CURRENT_GPU.get());
+        let (communicator, Some(gpu)) = (leak(Communicator::default()), context::current()) else { return CUDA_ERROR };
+        if refusal().is_some() { return SYSTEM_ERROR; }
         let about = format!("comm {communicator:p} rank {rank} nranks {ranks} cudaDev {gpu} nvmlDev {gpu} busId {:x}000", gpu + 1);
         log(&format!("ncclCommInitRank {about} commId 0x1 - Init START"));
         hang_if(afflicts("init-hang", gpu));
@@ -143,6 +172,7 @@ export! {
         });
         let (next, transport) = ((rank + 1) % ranks, if is_p2p_off() { "SHM/direct/direct" } else { "P2P/CUMEM" });
         let transport = settings::value("via").unwrap_or(transport.to_owned());
+        let transport = if uses_rack_links() { "P2P/MNNVL" } else { &transport };
         log(&format!("Channel 00/0 : {rank}[{rank}] -> {next}[{next}] via {transport}"));
         handle.set(communicator)
     }

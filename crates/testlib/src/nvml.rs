@@ -1,4 +1,4 @@
-//! NVML, for Gen4 x16 GPUs. A device's handle is its number.
+//! NVML, for GPUs in x16 slots. A device's handle is its number.
 
 use std::{
     fs,
@@ -8,7 +8,8 @@ use std::{
 };
 
 use crate::{
-    export,
+    context, export,
+    profiles::Links,
     raw::{self, Out},
     settings::{self, afflicts},
 };
@@ -16,10 +17,11 @@ use crate::{
 const NOT_SUPPORTED: i32 = 3;
 const TIMEOUT: i32 = 10;
 const GPU_IS_LOST: i32 = 15;
-const L40S: u32 = 0x26b9_10de;
-const H100: u32 = 0x2330_10de;
+/// Every condition is reported, and none is a fault.
+const HEALTHY: u32 = 0x1aa;
 
 static REPLAYS: AtomicU64 = AtomicU64::new(0);
+static LINK_ERRORS: AtomicU64 = AtomicU64::new(0);
 static HAS_SENT_XID: AtomicBool = AtomicBool::new(false);
 static EVENT_POLLS: AtomicU64 = AtomicU64::new(0);
 
@@ -34,7 +36,11 @@ struct FieldValue {
 }
 
 fn has_link(link: u32) -> bool {
-    link < settings::value("nvlinks").unwrap_or(0)
+    link < settings::profile().nvlinks()
+}
+
+fn is_blackwell() -> bool {
+    matches!(settings::profile().links, Links::Board | Links::Rack)
 }
 
 fn has_file(setting: &str) -> bool {
@@ -52,10 +58,12 @@ fn field(gpu: usize, id: u32, link: u32) -> Option<u64> {
         94 if afflicts("replays", gpu) => Some(REPLAYS.fetch_add(100_000, Ordering::SeqCst)),
         4 | 230 if afflicts("ecc", gpu) => Some(1),
         4 | 94 | 144 | 145 | 169 | 230 => Some(0),
-        161..=163 if has_link(link) => Some(0),
+        161..=163 if has_link(link) && !is_blackwell() => Some(0),
+        208 if link == 3 && afflicts("link-errors", gpu) => Some(LINK_ERRORS.fetch_add(50_000, Ordering::SeqCst)),
+        206..=215 | 219 | 221 if has_link(link) && is_blackwell() => Some(0),
         138 | 139 if link == u32::MAX => Some(1000 * u64::from(id)),
-        164 if has_link(link) => Some(26_562),
-        165 if has_link(link) => Some(u64::from(!(link == 0 && afflicts("link-down", gpu)))),
+        164 if has_link(link) => Some(if is_blackwell() { 53_125 } else { 26_562 }),
+        165 if has_link(link) => Some(u64::from(!(link == 0 && afflicts("link-down", gpu) || afflicts("mig", gpu)))),
         _ => None,
     }
 }
@@ -63,23 +71,26 @@ fn field(gpu: usize, id: u32, link: u32) -> Option<u64> {
 export! {
     nvmlInit_v2 () { settings::hang_if(settings::is_on("nvml-hang")) }
     nvmlSystemGetDriverVersion (text: usize, _room: u32) { raw::write_text(text, "580.0.0") }
-    nvmlDeviceGetCount_v2 (count: Out<u32>) { count.set(settings::gpus() as u32) }
+    nvmlDeviceGetCount_v2 (count: Out<u32>) { count.set(settings::profile().gpus as u32) }
     nvmlDeviceGetHandleByIndex_v2 (index: u32, device: Out<usize>) {
         if afflicts("lost", index as usize) { return GPU_IS_LOST; }
         device.set(index as usize)
     }
-    nvmlDeviceGetName (_gpu: usize, text: usize, _room: u32) { raw::write_text(text, settings::GPU_NAME) }
+    nvmlDeviceGetName (_gpu: usize, text: usize, _room: u32) { raw::write_text(text, settings::profile().product) }
     nvmlDeviceGetSerial (gpu: usize, text: usize, _room: u32) { raw::write_text(text, &format!("165492400{gpu:04}")) }
     nvmlDeviceGetUUID (gpu: usize, text: usize, _room: u32) {
         raw::write_text(text, &format!("GPU-5ec2e7ed-1234-4321-abcd-{gpu:012}"))
     }
     nvmlDeviceGetPciInfo_v3 (gpu: usize, info: usize) {
-        raw::bytes(info + 28, 4).copy_from_slice(&if has_link(0) { H100 } else { L40S }.to_le_bytes());
+        let (vendor, device) = settings::profile().id;
+        raw::bytes(info + 28, 4).copy_from_slice(&[vendor.to_le_bytes(), device.to_le_bytes()].concat());
         raw::write_text(info + 36, &settings::bus_id(gpu))
     }
-    nvmlDeviceGetGpuMaxPcieLinkGeneration | nvmlDeviceGetMaxPcieLinkGeneration (_gpu: usize, speed: Out<u32>) { speed.set(4) }
+    nvmlDeviceGetGpuMaxPcieLinkGeneration | nvmlDeviceGetMaxPcieLinkGeneration (_gpu: usize, speed: Out<u32>) {
+        speed.set(settings::profile().pcie_generation)
+    }
     nvmlDeviceGetCurrPcieLinkGeneration (gpu: usize, speed: Out<u32>) {
-        speed.set(if is_awake() && !afflicts("stuck", gpu) { 4 } else { 1 })
+        speed.set(if is_awake() && !afflicts("stuck", gpu) { settings::profile().pcie_generation } else { 1 })
     }
     nvmlDeviceGetMaxPcieLinkWidth (_gpu: usize, lanes: Out<u32>) { lanes.set(16) }
     nvmlDeviceGetCurrPcieLinkWidth (gpu: usize, lanes: Out<u32>) { lanes.set(if gpu == 1 && has_file("narrow-while") { 8 } else { 16 }) }
@@ -97,7 +108,17 @@ export! {
         kilobytes.set(2_000_000 + direction * 1_000_000)
     }
     nvmlDeviceGetTopologyCommonAncestor (_a: usize, _b: usize, level: Out<u32>) { level.set(30) }
-    nvmlDeviceGetP2PStatus (_a: usize, _b: usize, _access: u32, status: Out<u32>) { status.set(settings::is_on("no-p2p").into()) }
+    nvmlDeviceGetP2PStatus (a: usize, b: usize, _access: u32, status: Out<u32>) { status.set((!context::can_reach(a, b)).into()) }
+    nvmlDeviceGetMigMode (gpu: usize, current: Out<u32>, pending: Out<u32>) {
+        [current, pending].iter().for_each(|mode| mode.set(afflicts("mig", gpu).into()))
+    }
+    nvmlDeviceGetGpuFabricInfoV (gpu: usize, info: Out<[u32; 9]>) {
+        if !is_blackwell() { return NOT_SUPPORTED; }
+        // A board's switches belong to no cluster, and MIG holds a GPU's registration up.
+        let in_rack = u32::from(matches!(settings::profile().links, Links::Rack));
+        let ([cluster, clique], state) = ([0x7ac4_0001, settings::value("clique").unwrap_or(1)].map(|it| it * in_rack), 3 - u32::from(afflicts("mig", gpu)));
+        info.set([0x0200_0024, cluster, cluster, cluster, cluster, 0, clique, state, settings::value("health").unwrap_or(HEALTHY)])
+    }
     nvmlDeviceGetNvLinkRemoteDeviceType (_gpu: usize, _link: u32, kind: Out<u32>) { kind.set(2) }
     nvmlDeviceGetFieldValues (gpu: usize, count: i32, values: *mut FieldValue) {
         // SAFETY: the caller passes this many values.

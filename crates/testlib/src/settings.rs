@@ -2,10 +2,17 @@
 //!
 //! | Setting | Effect |
 //! |---|---|
+//! | `profile=NAME` | one of the whole machines of [`crate::profiles`], instead of L40Ss |
 //! | `gpus=N` | N GPUs (2 by default), at 0000:01:00.0, 0000:02:00.0 and so on |
-//! | `memory=MIB` | each GPU's free memory (2 by default) |
+//! | `memory=MIB`, `free-kib=KIB` | each GPU's free memory (2 MiB by default) |
 //! | `version=CODE` | NCCL's version (22707 by default) |
 //! | `nvlinks=N` | H100s with N links to a switch instead of L40Ss; `link-down=G` takes one down |
+//! | `link-errors=G`, `health=MASK`, `mig=G` | a Blackwell link gathers errors; the fabric's health mask; GPU G is in MIG mode |
+//! | `clique=N`, `no-imex` | a rack's clique (1 by default); NVLink between its hosts cannot be used |
+//! | `scratch-reclaim` | RCCL refuses to start without `HSA_NO_SCRATCH_RECLAIM=1` |
+//! | `no-compiler`, `miscompiled` | kernels cannot be built; or the check's finds nothing |
+//! | `staging-ms=N` | a copy between a GPU and ordinary memory takes N ms for each MiB |
+//! | `start-ms=N` | an operation on a stream that has run empty takes N ms longer |
 //! | `via=NAME` | the transport that NCCL's log claims, such as `NET/IB/0/GDRDMA` |
 //! | `no-p2p`, `p2p-corrupt` | the driver refuses peer access; or grants it and changes the data |
 //! | `hang=G`, `call-hang=G`, `crash=G` | GPU G's operations never finish, never return, or abort |
@@ -22,6 +29,8 @@
 //! Faults of operations begin at [`FAULTS_FROM`], so that a sweep has rows before them.
 
 use std::{env, str::FromStr, sync::LazyLock};
+
+use crate::profiles::{self, Links, Profile};
 
 /// The size in bytes from which operations are faulty.
 pub const FAULTS_FROM: usize = 4096;
@@ -41,15 +50,22 @@ pub(crate) fn afflicts(name: &str, gpu: usize) -> bool {
     value(name) == Some(gpu)
 }
 
-pub(crate) fn gpus() -> usize {
-    value("gpus").unwrap_or(2)
+pub(crate) fn profile() -> Profile {
+    const H100: u16 = 0x2330;
+    let named = profiles::ALL.into_iter().find(|profile| value("profile").is_some_and(|it: String| it == profile.name));
+    let plain = profiles::PLAIN;
+    let linked = value("nvlinks").map(|count| Profile { id: (plain.id.0, H100), links: Links::Hopper(count), ..plain });
+    let profile = named.or(linked).unwrap_or(plain);
+    Profile { gpus: value("gpus").unwrap_or(profile.gpus), ..profile }
+}
+
+pub(crate) fn has_p2p() -> bool {
+    profile().has_p2p && !is_on("no-p2p")
 }
 
 pub(crate) fn bus_id(gpu: usize) -> String {
     format!("00000000:{:02X}:00.0", gpu + 1)
 }
-
-pub(crate) const GPU_NAME: &str = "Test GPU";
 
 pub(crate) fn hang_if(condition: bool) {
     if condition {

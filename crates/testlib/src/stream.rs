@@ -12,6 +12,7 @@ use std::{
 pub(crate) type Work = Arc<dyn Fn() + Send + Sync>;
 
 pub(crate) struct Stream {
+    pub gpu: usize,
     queue: Sender<Work>,
     pending: Arc<AtomicUsize>,
     /// While this is set, work is recorded instead of run.
@@ -19,7 +20,7 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new() -> Self {
+    pub fn new(gpu: usize) -> Self {
         let (queue, inbox) = mpsc::channel::<Work>();
         let pending = Arc::new(AtomicUsize::new(0));
         let count = pending.clone();
@@ -29,7 +30,7 @@ impl Stream {
                 count.fetch_sub(1, Ordering::SeqCst);
             }
         });
-        Self { queue, pending, captured: Mutex::default() }
+        Self { gpu, queue, pending, captured: Mutex::default() }
     }
 
     pub fn push(&self, work: impl Fn() + Send + Sync + 'static) {

@@ -41,20 +41,22 @@ functions!(pub(super) Api {
     graph_launch ["cuGraphLaunch", "hipGraphLaunch"] (Handle, Handle) -> c_int;
     graph_destroy ["cuGraphDestroy", "hipGraphDestroy"] (Handle) -> c_int;
     graph_destroy_built ["cuGraphExecDestroy", "hipGraphExecDestroy"] (Handle) -> c_int;
+    module ["cuModuleLoadData", "hipModuleLoadData"] (*mut Handle, *const u8) -> c_int;
+    kernel ["cuModuleGetFunction", "hipModuleGetFunction"] (*mut Handle, Handle, *const c_char) -> c_int;
+    launch ["cuLaunchKernel", "hipModuleLaunchKernel"]
+        (Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u64, *mut c_void) -> c_int;
 
     cuda_error_name ["cuGetErrorName", ""] (c_int, *mut *const c_char) -> c_int;
     cuda_attribute ["cuDeviceGetAttribute", ""] (*mut c_int, c_int, c_int) -> c_int;
     cuda_context ["cuDevicePrimaryCtxRetain", ""] (*mut Handle, c_int) -> c_int;
     cuda_select ["cuCtxSetCurrent", ""] (Handle) -> c_int;
     cuda_enable_peer ["cuCtxEnablePeerAccess", ""] (Handle, u32) -> c_int;
+    cuda_disable_peer ["cuCtxDisablePeerAccess", ""] (Handle) -> c_int;
     cuda_copy ["cuMemcpyAsync", ""] (u64, u64, u64, Handle) -> c_int;
-    cuda_module ["cuModuleLoadData", ""] (*mut Handle, *const u8) -> c_int;
-    cuda_kernel ["cuModuleGetFunction", ""] (*mut Handle, Handle, *const c_char) -> c_int;
-    cuda_launch ["cuLaunchKernel", ""]
-        (Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u64, *mut c_void) -> c_int;
 
     hip_error_name ["", "hipGetErrorName"] (c_int) -> *const c_char;
     hip_select ["", "hipSetDevice"] (c_int) -> c_int;
     hip_enable_peer ["", "hipDeviceEnablePeerAccess"] (c_int, u32) -> c_int;
+    hip_disable_peer ["", "hipDeviceDisablePeerAccess"] (c_int) -> c_int;
     hip_copy ["", "hipMemcpyAsync"] (u64, u64, u64, c_int, Handle) -> c_int;
 });

@@ -1,4 +1,6 @@
-//! Writes and checks the patterns of [`crate::data`]: with kernels on CUDA, on the host with HIP.
+//! Writes and checks the patterns of [`crate::data`]: with kernels, or on the host where they cannot be had.
+
+use rayon::prelude::*;
 
 use super::{Span, Stream, api::Handle};
 use crate::{
@@ -9,6 +11,10 @@ use crate::{
 const TABLE_BYTES: u64 = CLASSES as u64 * 8;
 /// How much the host handles at a time.
 const STAGING_BYTES: u64 = 16 << 20;
+/// How much of that one core takes at a time.
+const SHARE_BYTES: usize = 256 << 10;
+/// Enough for the kernels' trial to take several blocks of threads.
+const SAMPLE_BYTES: u64 = 4096;
 
 /// Which values a pattern draws from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +38,11 @@ impl Pattern {
     pub fn noise(seed: u64) -> Self {
         Self { table: Table::Noise, width: 8, first_key: data::scramble(seed) }
     }
+
+    /// The part that begins so many bytes in.
+    fn after(self, bytes: u64) -> Self {
+        Self { first_key: self.first_key.wrapping_add(bytes / self.width), ..self }
+    }
 }
 
 /// Fills and checks through one stream.
@@ -40,6 +51,8 @@ pub(crate) struct Inspector {
     tables: [Vec<u64>; 3],
     tolerance: u64,
     kernels: Option<Kernels>,
+    /// Called after each piece that the host has handled, since a large span takes it many seconds.
+    on_progress: Box<dyn Fn()>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,17 +66,34 @@ struct Kernels {
 }
 
 impl Inspector {
-    pub fn new(stream: Stream) -> Outcome<Self> {
+    pub fn new(stream: Stream, on_progress: impl Fn() + 'static) -> Outcome<Self> {
         let gpu = stream.gpu;
-        let kernels = if gpu.driver.is_cuda() {
-            let [fill, check, heat] = gpu.kernels(include_str!("kernels.ptx"), [c"fill", c"check", c"heat"])?;
-            Some(Kernels { fill, check, heat, tables: gpu.allocate(3 * TABLE_BYTES)?, tally: gpu.allocate(8)? })
-        } else {
-            None
-        };
-        let mut inspector = Self { stream, tables: Default::default(), tolerance: 0, kernels };
+        let (tables, tally) = (gpu.allocate(3 * TABLE_BYTES)?, gpu.allocate(8)?);
+        // A container may lack the compiler, and the host's way needs none.
+        let compiled = gpu.kernels([c"fill", c"check", c"heat"]).ok();
+        let kernels = compiled.map(|[fill, check, heat]| Kernels { fill, check, heat, tables, tally });
+        let on_progress = Box::new(on_progress);
+        let mut inspector = Self { stream, tables: Default::default(), tolerance: 0, kernels, on_progress };
         inspector.store(Table::Noise, data::noise_table())?;
+        if kernels.is_some() && !inspector.agrees_with_the_host(gpu.allocate(SAMPLE_BYTES)?).unwrap_or(false) {
+            inspector.kernels = None;
+        }
         Ok(inspector)
+    }
+
+    /// The kernels are compiled on the user's machine, so a fault in them must not pass for one of the data.
+    fn agrees_with_the_host(&self, sample: Span) -> Outcome<bool> {
+        for width in [1, 2, 4, 8] {
+            let [written, other] = [width, width + 8].map(|seed| Pattern { width, ..Pattern::noise(seed) });
+            self.fill(sample, written)?;
+            let bytes = self.stream.download(sample)?;
+            let table = &self.tables[Table::Noise as usize];
+            let by_host = |pattern: Pattern| data::count_wrong(&bytes, width, table, pattern.first_key, 0);
+            if by_host(written) > 0 || self.count_wrong([(sample, written), (sample, other)])? != by_host(other) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Makes [`Table::Input`] and [`Table::Result`] those of one rank in a reduction.
@@ -84,11 +114,28 @@ impl Inspector {
         if let Some(kernels) = self.kernels {
             return self.stream.launch(kernels.fill, span.bytes / pattern.width, &kernels.parameters(span, pattern));
         }
-        pieces(span, pattern).try_for_each(|(piece, first_key)| {
+        let table = &self.tables[pattern.table as usize];
+        self.in_pieces(span, pattern, |piece, pattern| {
             let mut bytes = vec![0; piece.bytes as usize];
-            data::fill(&mut bytes, pattern.width, &self.tables[pattern.table as usize], first_key);
+            bytes.par_chunks_mut(SHARE_BYTES).enumerate().for_each(|(share, bytes)| {
+                data::fill(bytes, pattern.width, table, pattern.after((share * SHARE_BYTES) as u64).first_key);
+            });
             self.stream.upload(&bytes, piece)
         })
+    }
+
+    /// Goes through a span in pieces that the host can stage, each with its part of the pattern.
+    fn in_pieces(
+        &self,
+        span: Span,
+        pattern: Pattern,
+        mut work: impl FnMut(Span, Pattern) -> Outcome<()>,
+    ) -> Outcome<()> {
+        for offset in (0..span.bytes).step_by(STAGING_BYTES as usize) {
+            work(span.slice(offset, STAGING_BYTES.min(span.bytes - offset)), pattern.after(offset))?;
+            (self.on_progress)();
+        }
+        Ok(())
     }
 
     /// Waits for the stream, and counts the elements that are not as their patterns say.
@@ -97,10 +144,16 @@ impl Inspector {
         let Some(kernels) = self.kernels else {
             let mut wrong = 0;
             for (span, pattern) in spans {
-                for (piece, first_key) in pieces(span, pattern) {
-                    let (bytes, table) = (self.stream.download(piece)?, &self.tables[pattern.table as usize]);
-                    wrong += data::count_wrong(&bytes, pattern.width, table, first_key, tolerance(pattern));
-                }
+                let (table, tolerance) = (&self.tables[pattern.table as usize], tolerance(pattern));
+                self.in_pieces(span, pattern, |piece, pattern| {
+                    let in_share = |(share, bytes): (usize, &[u8])| {
+                        let first_key = pattern.after((share * SHARE_BYTES) as u64).first_key;
+                        data::count_wrong(bytes, pattern.width, table, first_key, tolerance)
+                    };
+                    wrong +=
+                        self.stream.download(piece)?.par_chunks(SHARE_BYTES).enumerate().map(in_share).sum::<u64>();
+                    Ok(())
+                })?;
             }
             return Ok(wrong);
         };
@@ -112,7 +165,7 @@ impl Inspector {
         Ok(data::bits_of(&self.stream.download(kernels.tally)?))
     }
 
-    /// Queues about two teraflops of arithmetic on `stream`, to heat the GPU. HIP has no kernel for it.
+    /// Queues about two teraflops of arithmetic on `stream`, to heat the GPU, if there are kernels.
     pub fn heat(&self, stream: Stream) -> Outcome<()> {
         const THREADS: u64 = 1 << 19;
         const ROUNDS: u64 = 1 << 18;
@@ -128,12 +181,4 @@ impl Kernels {
     fn parameters(self, span: Span, pattern: Pattern) -> [u64; 5] {
         [span.address, span.bytes / pattern.width, pattern.width, self.table(pattern.table).address, pattern.first_key]
     }
-}
-
-/// A span in pieces that the host can stage, each with the key of its first element.
-fn pieces(span: Span, pattern: Pattern) -> impl Iterator<Item = (Span, u64)> {
-    (0..span.bytes).step_by(STAGING_BYTES as usize).map(move |offset| {
-        let piece = span.slice(offset, STAGING_BYTES.min(span.bytes - offset));
-        (piece, pattern.first_key.wrapping_add(offset / pattern.width))
-    })
 }

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod api;
+mod compiler;
 mod inspector;
 mod stream;
 
@@ -16,7 +17,10 @@ use std::{
 use busbw_model::{BusId, Bytes, machine::GpuVendor};
 use busbw_stored::results::FailureKind;
 
-use self::api::{Api, Handle};
+use self::{
+    api::{Api, Handle},
+    compiler::Compiler,
+};
 pub(crate) use self::{
     inspector::{Inspector, Pattern, Table},
     stream::{Graph, Marker, Stream},
@@ -33,6 +37,8 @@ const HIP: [&str; 5] =
 /// A loaded and initialised driver.
 pub(crate) struct Driver {
     api: Api,
+    /// CUDA's driver compiles kernels by itself.
+    compiler: Option<Compiler>,
     pub vendor: GpuVendor,
 }
 
@@ -49,6 +55,7 @@ pub(crate) struct Device {
 #[derive(Clone, Copy)]
 pub(crate) struct Gpu {
     driver: &'static Driver,
+    ordinal: c_int,
     device: c_int,
     context: Handle,
 }
@@ -71,8 +78,10 @@ impl Driver {
                     rccl.map(|it| it.with_file_name(HIP[0])).into_iter().chain(HIP.map(Into::into)).collect()
                 }
             };
-            let Some(library) = names.iter().find_map(|name| foreign::open(name).ok()) else { continue };
-            let driver = Self { api: Api::bind(library, vendor as usize), vendor };
+            let loaded = names.iter().find_map(|name| Some((name, foreign::open(name).ok()?)));
+            let Some((name, library)) = loaded else { continue };
+            let compiler = (vendor == GpuVendor::Amd).then(|| Compiler::of(library, name));
+            let driver = Self { api: Api::bind(library, vendor as usize), compiler, vendor };
             match call!(driver, init(0)) {
                 Ok(()) => return Ok(Box::leak(Box::new(driver))),
                 Err(error) => problem = problem.or(Some(error.message)),
@@ -112,7 +121,7 @@ impl Driver {
 
     /// Makes a context on a GPU, and selects it.
     pub fn open(&'static self, device: &Device) -> Outcome<Gpu> {
-        let mut gpu = Gpu { driver: self, device: device.handle, context: 0 };
+        let mut gpu = Gpu { driver: self, ordinal: device.ordinal as c_int, device: device.handle, context: 0 };
         if self.is_cuda() {
             call!(self, cuda_context(&mut gpu.context, gpu.device))?;
         }
@@ -188,6 +197,19 @@ impl Gpu {
         let mut answer = 0;
         call!(self.driver, can_access_peer(&mut answer, self.device, peer.device))?;
         Ok(answer != 0)
+    }
+
+    /// Whether a copy to `peer` goes through the host while access is not enabled. HIP goes direct whenever it can.
+    pub fn stages_copies_to(self, peer: Self) -> Outcome<bool> {
+        Ok(self.driver.is_cuda() || !(self.can_reach(peer)? || peer.can_reach(self)?))
+    }
+
+    pub fn disable_access_to(self, peer: Self) -> Outcome<()> {
+        self.select()?;
+        match self.driver.vendor {
+            GpuVendor::Nvidia => call!(self.driver, cuda_disable_peer(peer.context)),
+            GpuVendor::Amd => call!(self.driver, hip_disable_peer(peer.device)),
+        }
     }
 
     pub fn enable_access_to(self, peer: Self) -> Outcome<()> {

@@ -36,14 +36,18 @@ impl Gpu {
         Ok(Stream { gpu: self, handle })
     }
 
-    /// Compiles PTX, and returns the named kernels.
-    pub(super) fn kernels<const N: usize>(self, ptx: &str, names: [&CStr; N]) -> Outcome<[Handle; N]> {
+    /// Compiles busbw's kernels for this GPU, and returns the named ones.
+    pub(super) fn kernels<const N: usize>(self, names: [&CStr; N]) -> Outcome<[Handle; N]> {
+        const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
         let (mut module, mut kernels) = (0, [0; N]);
-        let terminated = format!("{ptx}\0");
         self.select()?;
-        call!(self.driver, cuda_module(&mut module, terminated.as_ptr()))?;
+        let image = match &self.driver.compiler {
+            Some(compiler) => compiler.code_for(self.driver.device(self.ordinal)?.name)?,
+            None => PTX.as_bytes(),
+        };
+        call!(self.driver, module(&mut module, image.as_ptr()))?;
         for (kernel, name) in kernels.iter_mut().zip(names) {
-            call!(self.driver, cuda_kernel(kernel, module, name.as_ptr()))?;
+            call!(self.driver, kernel(kernel, module, name.as_ptr()))?;
         }
         Ok(kernels)
     }
@@ -110,7 +114,7 @@ impl Stream {
         self.gpu.select()?;
         call!(
             self.gpu.driver,
-            cuda_launch(kernel, blocks, 1, 1, THREADS, 1, 1, 0, self.handle, pointers.as_ptr(), ptr::null_mut())
+            launch(kernel, blocks, 1, 1, THREADS, 1, 1, 0, self.handle, pointers.as_ptr(), ptr::null_mut())
         )
     }
 

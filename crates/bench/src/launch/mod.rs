@@ -26,6 +26,8 @@ pub struct Launch {
     /// What the launcher tells all processes of this job, and no other.
     identity: String,
     route: Route,
+    /// Where process 0 runs if srun started it, for when the route through the launcher is closed.
+    first_host_of_step: Option<String>,
 }
 
 /// How the others learn where process 0 listens.
@@ -104,25 +106,32 @@ impl Launch {
                 format!("{rank} and {size} are no place in a job of at most {MOST_PROCESSES}; correct or unset them");
             return Err(failure(FailureKind::Setup, message));
         };
+        // srun's plugins set PMI's variables beside Slurm's own, and Cray's sets no more than a rank and a size.
+        let [.., srun] = &CONVENTIONS;
+        let is_step = [srun.rank, srun.size].map(|name| parsed(variable, name)) == [Some(process), Some(processes)]
+            && ["PMI", "srun"].contains(&convention.launcher);
+        let first_host_of_step = variable("SLURM_STEP_NODELIST")
+            .filter(|_| is_step)
+            .and_then(|hosts| hostlist::expand(&hosts).ok()?.into_iter().next());
         let route = match (rendezvous, convention.launcher) {
             (Some(address), _) => Some(Route::Address(address.to_owned())),
             (_, "torchrun") => variable("MASTER_ADDR").map(Route::Host),
             (_, "Open MPI") => Some(Route::Pmix),
-            (_, "PMI") => parsed(variable, "PMI_FD").map(Route::Pmi),
+            (_, "PMI") if is_set("PMI_FD") => parsed(variable, "PMI_FD").map(Route::Pmi),
             _ if is_set("PMIX_RANK") => Some(Route::Pmix),
-            _ => variable("SLURM_STEP_NODELIST")
-                .and_then(|hosts| hostlist::expand(&hosts).ok()?.into_iter().next())
-                .map(Route::Host),
+            _ => first_host_of_step.clone().map(Route::Host),
         };
-        let identity: Vec<_> = convention.identity.iter().filter_map(|name| variable(name)).collect();
+        let job = if is_step { srun } else { convention };
+        let identity: Vec<_> = job.identity.iter().filter_map(|name| variable(name)).collect();
         Ok((processes > 1).then(|| Self {
             launcher: if rendezvous.is_some() { "--rendezvous" } else { convention.launcher },
             process,
             processes,
-            is_local: parsed(variable, convention.local_size) == Some(processes),
+            is_local: [convention, job].iter().any(|it| parsed(variable, it.local_size) == Some(processes)),
             // Processes that are pointed at an address may have been started in any way.
             identity: if rendezvous.is_some() { String::new() } else { identity.join("/") },
             route: route.unwrap_or(Route::Unknown),
+            first_host_of_step,
         }))
     }
 }
@@ -155,6 +164,15 @@ mod tests {
             launch(&format!("{torch} OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4")),
             Some(("Open MPI", 2, Route::Pmix))
         );
+    }
+
+    #[test]
+    fn pmi_s_variables_without_its_socket_leave_the_step_s_first_host() {
+        let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NODELIST=nid[0012-0013]";
+        assert_eq!(launch(&format!("{step} PMI_RANK=1 PMI_SIZE=4")), Some(("PMI", 1, Route::Host("nid0012".into()))));
+        // Another launcher within the step places its ranks as it likes.
+        assert_eq!(launch(&format!("{step} PMI_RANK=6 PMI_SIZE=8")), Some(("PMI", 6, Route::Unknown)));
+        assert_eq!(launch("PMI_RANK=1 PMI_SIZE=4 PMIX_RANK=1"), Some(("PMI", 1, Route::Pmix)));
     }
 
     #[test]

@@ -102,10 +102,18 @@ pub fn join(launch: &Launch, terms: BTreeMap<String, String>, limit: Duration) -
 
 /// Opens process 0's listener, and lets every process know of it.
 fn arrange(launch: &Launch) -> io::Result<(Option<TcpListener>, Invitation)> {
+    arrange_by(launch, &launch.route).or_else(|error| match (&launch.route, &launch.first_host_of_step) {
+        // A container may lack PMIx's library, or the launcher's socket.
+        (Route::Pmi(_) | Route::Pmix, Some(host)) => arrange_by(launch, &Route::Host(host.clone())),
+        _ => Err(error),
+    })
+}
+
+fn arrange_by(launch: &Launch, route: &Route) -> io::Result<(Option<TcpListener>, Invitation)> {
     let hash = Hash::hash(launch.identity.as_bytes());
     let port = DERIVED_PORTS.start + u16::from_be_bytes([hash[0], hash[1]]) % DERIVED_PORTS.len() as u16;
     let loopback = vec![(Ipv4Addr::LOCALHOST, port).into()];
-    let (addresses, is_local): (Vec<SocketAddr>, _) = match &launch.route {
+    let (addresses, is_local): (Vec<SocketAddr>, _) = match route {
         Route::Address(address) => {
             let addresses: Vec<_> = address.to_socket_addrs()?.collect();
             // Debian maps a host's own name to a loopback address that others do not see.

@@ -34,8 +34,11 @@ pub(super) fn run(
     let gpus: Vec<_> = devices.iter().map(|device| driver.open(device)).try_collect()?;
     let free: Vec<_> = gpus.iter().map(|gpu| gpu.free_memory()).try_collect()?;
     let bytes = free.iter().map(|free| free.0 / 4).fold(buffer_size(extent).0, u64::min);
-    let stations: Vec<_> =
-        (0..).zip(devices).zip(gpus).map(|((rank, it), gpu)| Station::new(rank, it, gpu, bytes)).try_collect()?;
+    let stations: Vec<_> = (0..)
+        .zip(devices)
+        .zip(gpus)
+        .map(|((rank, it), gpu)| Station::new(participant, rank, it, gpu, bytes))
+        .try_collect()?;
 
     participant.starting("pinning host memory");
     let mut nodes = binding::usable_nodes();
@@ -75,6 +78,9 @@ struct Station {
     sink: Span,
 }
 
+/// Two GPUs, the lower rank first.
+type Pair<'a> = (&'a Station, &'a Station);
+
 /// Pinned memory on one NUMA node.
 #[derive(Clone, Copy)]
 struct Host {
@@ -84,10 +90,10 @@ struct Host {
 }
 
 impl Station {
-    fn new(rank: u32, device: &Device, gpu: Gpu, bytes: u64) -> Outcome<Self> {
+    fn new(participant: &Participant, rank: u32, device: &Device, gpu: Gpu, bytes: u64) -> Outcome<Self> {
         let (outward, inward) = (gpu.stream()?, gpu.stream()?);
         let (source, sink) = (gpu.allocate(bytes)?, gpu.allocate(bytes)?);
-        let (bus_id, inspector) = (device.bus_id, Inspector::new(outward)?);
+        let (bus_id, inspector) = (device.bus_id, Inspector::new(outward, participant.progress_reporter())?);
         Ok(Self { rank, bus_id, node: binding::node_of(bus_id), gpu, inspector, outward, inward, source, sink })
     }
 
@@ -198,34 +204,48 @@ impl<'a> Test<'a> {
         (0..2).try_for_each(|direction| self.all_at_once(all.iter().map(|pair| pair[direction]).collect()))
     }
 
-    /// Peer access cannot be turned off for one copy, so all copies without it come first.
+    /// All copies without P2P come first, so that they are measured even where P2P hangs.
     fn pair_copies(&mut self) -> Outcome<()> {
-        let mut offered = Vec::new();
+        let (mut staged, mut offered) = (Vec::new(), Vec::new());
         for (a, b) in self.stations.iter().tuple_combinations() {
             let has_p2p = a.gpu.can_reach(b.gpu)? && b.gpu.can_reach(a.gpu)?;
             offered.extend(has_p2p.then_some((a, b)));
-            if self.extent == Extent::Full || !has_p2p {
+            if (self.extent == Extent::Full || !has_p2p) && a.gpu.stages_copies_to(b.gpu)? {
+                staged.push((a, b));
                 self.each_way_and_both([a.to_peer(b, false), b.to_peer(a, false)])?;
             }
         }
-        let ring = self.stations.iter().circular_tuple_windows();
-        let is_offered = |a: &Station, b: &Station| {
-            offered.iter().any(|(x, y)| [x.rank, y.rank] == [a.rank.min(b.rank), a.rank.max(b.rank)])
-        };
         if self.extent == Extent::Full {
-            self.all_at_once(ring.clone().map(|(a, b)| a.to_peer(b, false)).collect())?;
+            self.all_at_once(self.ring_among(&staged, false))?;
         }
         for &(a, b) in &offered {
+            self.with_access(&[(a, b)], |test| test.each_way_and_both([a.to_peer(b, true), b.to_peer(a, true)]))?;
+        }
+        if self.extent == Extent::Full {
+            let last = self.stations.len() as u32 - 1;
+            offered.retain(|(a, b)| b.rank - a.rank == 1 || b.rank - a.rank == last);
+            self.with_access(&offered, |test| test.all_at_once(test.ring_among(&offered, true)))?;
+        }
+        Ok(())
+    }
+
+    /// Each GPU's copy to the next, where the two are one of `pairs`.
+    fn ring_among(&self, pairs: &[Pair<'a>], p2p: bool) -> Vec<Transfer<'a>> {
+        let is_listed =
+            |(a, b): &Pair<'_>| pairs.iter().any(|(x, y)| [x.rank, y.rank] == [a.rank.min(b.rank), a.rank.max(b.rank)]);
+        self.stations.iter().circular_tuple_windows().filter(is_listed).map(|(a, b)| a.to_peer(b, p2p)).collect()
+    }
+
+    /// Enables peer access for `work` alone: without an NVSwitch, a GPU may have only eight peers at a time.
+    fn with_access(&mut self, pairs: &[Pair<'a>], work: impl FnOnce(&mut Self) -> Outcome<()>) -> Outcome<()> {
+        for &(a, b) in pairs {
             let transfers = [a.to_peer(b, true), b.to_peer(a, true)];
             self.enter(format!("mapping {} and {} into each other", a.bus_id, b.bus_id), &transfers);
             a.gpu.enable_access_to(b.gpu)?;
             b.gpu.enable_access_to(a.gpu)?;
-            self.each_way_and_both(transfers)?;
         }
-        if self.extent == Extent::Full {
-            self.all_at_once(ring.filter(|(a, b)| is_offered(a, b)).map(|(a, b)| a.to_peer(b, true)).collect())?;
-        }
-        Ok(())
+        work(self)?;
+        pairs.iter().try_for_each(|(a, b)| a.gpu.disable_access_to(b.gpu).and(b.gpu.disable_access_to(a.gpu)))
     }
 
     fn each_way_and_both(&mut self, mut pair: [Transfer<'a>; 2]) -> Outcome<()> {

@@ -75,7 +75,8 @@ impl<'a> LocalRanks<'a> {
         let mut lanes = Vec::new();
         for (rank, gpu) in (first_rank..).zip(gpus) {
             let stream = gpu.stream()?;
-            let inspector = (sweeps.checks > 0).then(|| Inspector::new(stream)).transpose()?;
+            let inspector =
+                (sweeps.checks > 0).then(|| Inspector::new(stream, participant.progress_reporter())).transpose()?;
             // The smallest size still leaves room for the element that lines the ranks up.
             let [send, receive] = [nccl.allocate(gpu, largest.0.max(8))?, nccl.allocate(gpu, largest.0.max(8))?];
             lanes.push(Lane { rank, stream, send, receive, inspector, communicator: None });

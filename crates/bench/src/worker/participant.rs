@@ -1,7 +1,6 @@
 //! One thread's line to the hub.
 
 use std::{
-    cell::{Cell, RefCell},
     io::BufReader,
     os::unix::net::UnixStream,
     panic, process,
@@ -32,8 +31,13 @@ pub(super) struct Participant {
     line: Line,
     orders: mpsc::Receiver<Order>,
     whereabouts: Arc<Mutex<Whereabouts>>,
-    phase: RefCell<Phase>,
-    last_word: Cell<Instant>,
+    announced: Arc<Mutex<Announced>>,
+}
+
+/// The phase that the hub was last told of, and when.
+struct Announced {
+    phase: Phase,
+    at: Instant,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -53,8 +57,7 @@ impl Line {
                     line: line.clone(),
                     orders,
                     whereabouts: Arc::default(),
-                    phase: RefCell::default(),
-                    last_word: Cell::new(Instant::now()),
+                    announced: Arc::new(Mutex::new(Announced { phase: Phase::default(), at: Instant::now() })),
                 };
                 (sender, participant)
             })
@@ -72,6 +75,11 @@ impl Line {
             last_words.report(&Report::Failed(failure(FailureKind::Crash, format!("busbw {panic}"))));
         }));
         (line, participants)
+    }
+
+    fn announce(&self, announced: &mut Announced, phase: Phase) {
+        self.report(&Report::Phase(phase.clone()));
+        *announced = Announced { phase, at: Instant::now() };
     }
 
     pub fn report(&self, report: &Report) {
@@ -97,22 +105,33 @@ impl Participant {
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.phase.replace(phase.clone());
-        self.line.report(&Report::Phase(phase));
-        self.last_word.set(Instant::now());
+        self.line.announce(&mut lock(&self.announced), phase);
     }
 
     pub fn phase_name(&self) -> String {
-        self.phase.borrow().name.clone()
+        lock(&self.announced).phase.name.clone()
+    }
+
+    /// What long work on the host calls as it goes, so that the hub does not take it for a stall.
+    pub fn progress_reporter(&self) -> impl Fn() + use<> {
+        let (line, announced) = (self.line.clone(), self.announced.clone());
+        move || {
+            let mut announced = lock(&announced);
+            if announced.at.elapsed() > BRIEF {
+                let phase = announced.phase.clone();
+                line.announce(&mut announced, phase);
+            }
+        }
     }
 
     /// Tells the hub of work that should take this long. Brief work passes in silence, since a
     /// message would wake the parent just as the clock starts.
     pub fn expect(&self, work: Duration) {
         const MARGIN: u32 = 4;
-        if work > BRIEF || self.last_word.get().elapsed() > BRIEF {
-            let phase = self.phase.borrow().clone();
-            self.enter(Phase { allowance: work.saturating_mul(MARGIN), ..phase });
+        let mut announced = lock(&self.announced);
+        if work > BRIEF || announced.at.elapsed() > BRIEF {
+            let phase = Phase { allowance: work.saturating_mul(MARGIN), ..announced.phase.clone() };
+            self.line.announce(&mut announced, phase);
         }
     }
 

@@ -23,7 +23,7 @@ use crate::{
     shape, statistics,
 };
 
-/// A batch is this long, so that starting and stopping the clock is about a thousandth of it.
+/// A batch is this long, so that reading the clock is about a thousandth of it.
 const BATCH: Duration = Duration::from_millis(10);
 const MOST_ITERATIONS: u32 = 200;
 const FEWEST_BATCHES: usize = 3;
@@ -247,13 +247,13 @@ impl Walk<'_> {
         // Every participant sees the same times, and so makes the same choices.
         while !is_settled(&times, Duration::from_secs_f64(spent)) {
             let batch = batch_for(estimate);
-            let seconds = trial.time(batch, estimate)?;
-            estimate = Duration::from_secs_f64(seconds);
+            let round = trial.time_batches(FEWEST_BATCHES, batch, estimate)?;
+            estimate = Duration::from_secs_f64(statistics::median(&round));
             // A batch sized by an operation that was still connecting is too short to count.
             if batch_for(estimate) <= batch * 4 {
-                times.push(seconds);
-                iterations += u64::from(batch);
-                spent += seconds * f64::from(batch);
+                iterations += u64::from(batch) * round.len() as u64;
+                spent += round.iter().sum::<f64>() * f64::from(batch);
+                times.extend(round);
             }
         }
         let spread = Some(statistics::spread(&times));

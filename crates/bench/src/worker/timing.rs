@@ -1,7 +1,7 @@
 //! Times and checks one collective at one size.
 //!
-//! The clock is the host's, started after a barrier and stopped when the streams are empty, and
-//! successive operations move through the buffers. Both are as in nccl-tests, so figures compare.
+//! Successive operations move through the buffers, as in nccl-tests. A lone batch is timed as there too: on the
+//! host's clock, started after a barrier and stopped when the streams are empty.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use super::local_ranks::{Lane, LocalRanks};
 use crate::{
     Outcome,
     data::{DataType, Op, Reduction},
-    gpu::{Graph, Pattern, Table},
+    gpu::{Graph, Marker, Pattern, Table},
     nccl::Operation,
     plan::{Average, Blocking},
     protocol::{Event, Note},
@@ -74,6 +74,21 @@ impl LocalRanks<'_> {
     fn own(&self, time: Duration) -> Option<f64> {
         self.active().next().map(|_| time.as_secs_f64())
     }
+
+    /// The seconds that stand for all participants' times.
+    fn agreed(&self, time: Duration) -> f64 {
+        let meeting = self.participant.meet(self.own(time), Vec::new());
+        match self.sweeps.average {
+            Average::First => meeting.first,
+            Average::Mean => meeting.mean,
+            Average::Fastest => meeting.min,
+            Average::Slowest => meeting.max,
+        }
+    }
+}
+
+fn times(each: Duration, operations: f64) -> Duration {
+    Duration::try_from_secs_f64(each.as_secs_f64() * operations).unwrap_or(Duration::MAX)
 }
 
 impl Trial<'_> {
@@ -165,7 +180,7 @@ impl Trial<'_> {
     pub fn time(&self, iterations: u32, estimate: Duration) -> Outcome<f64> {
         let (local, sweeps) = (self.local, self.local.sweeps);
         let operations = f64::from(iterations) * f64::from(sweeps.aggregate) * f64::from(sweeps.graph_launches.max(1));
-        let expected = Duration::try_from_secs_f64(estimate.as_secs_f64() * operations).unwrap_or(Duration::MAX);
+        let expected = times(estimate, operations);
         local.participant.expect(expected);
         let elapsed = if sweeps.graph_launches > 0 {
             let graphs = self.capture(|| (0..iterations).try_for_each(|iteration| self.iterate(iteration)))?;
@@ -175,14 +190,40 @@ impl Trial<'_> {
             self.line_up(expected)?;
             self.iterate_on_the_clock(iterations)?
         };
-        let meeting = local.participant.meet(local.own(elapsed), Vec::new());
-        let seconds = match sweeps.average {
-            Average::First => meeting.first,
-            Average::Mean => meeting.mean,
-            Average::Fastest => meeting.min,
-            Average::Slowest => meeting.max,
+        Ok(local.agreed(elapsed) / operations)
+    }
+
+    /// Times batches as [`Self::time`] does, but back to back and by the GPUs' own clocks.
+    ///
+    /// Filling and draining the pipeline has a fixed cost, which nccl-tests spreads over 20 operations and which would
+    /// show in a batch of few. So the streams never run empty: a short operation goes before the first batch and after
+    /// the last.
+    pub fn time_batches(&self, batches: usize, iterations: u32, estimate: Duration) -> Outcome<Vec<f64>> {
+        const LONGEST_PADDING: Duration = Duration::from_millis(10);
+        let (local, sweeps) = (self.local, self.local.sweeps);
+        if sweeps.graph_launches > 0 || sweeps.blocking != Blocking::No {
+            return (0..batches).map(|_| self.time(iterations, estimate)).collect();
+        }
+        let operations = f64::from(iterations) * f64::from(sweeps.aggregate);
+        local.participant.expect(times(estimate, operations * batches as f64));
+        let halvings = estimate.div_duration_f64(LONGEST_PADDING).log2().ceil() as u32;
+        let padding = local.trial(self.series, Bytes(self.shape.size().0 >> halvings.min(32)), self.placement);
+        let mark_all = || local.active().map(|(lane, _)| lane.stream.mark()).collect::<Outcome<Vec<Marker>>>();
+
+        local.participant.barrier();
+        padding.start(0)?;
+        let mut markers = vec![mark_all()?];
+        for batch in 0..batches as u32 {
+            (0..iterations).try_for_each(|iteration| self.iterate(batch * iterations + iteration))?;
+            markers.push(mark_all()?);
+        }
+        padding.run(1)?;
+        let batch_time = |(starts, ends): (&Vec<Marker>, &Vec<Marker>)| {
+            let each: Vec<_> = ends.iter().zip(starts).map(|(end, start)| end.since(start)).try_collect()?;
+            // Events tell time in steps of about half a microsecond.
+            Ok(local.agreed(each.into_iter().fold(Duration::from_nanos(500), Duration::max)) / operations)
         };
-        Ok(seconds / operations)
+        markers.iter().tuple_windows().map(batch_time).collect()
     }
 
     /// Lets all participants start together. The hub releases them one by one, so before work that is

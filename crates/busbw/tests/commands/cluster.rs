@@ -35,10 +35,9 @@ fn report(folder: &TempDir, format: &str) -> (i32, String) {
 fn the_report_leads_with_the_answer() {
     let slow = fleet(&[470.0, 471.0, 235.0, 472.0]);
     let summary = "1 of 4 nodes is unfit for jobs. The main finding: n2 reaches 50% of the usual bandwidth by itself";
-    for format in ["text", "html"] {
+    for (format, action) in [("text", "keep n2 out of jobs"), ("html", "Keep out of jobs")] {
         let (status, text) = report(&slow, format);
-        let places =
-            [summary, "keep n2 out of jobs", "every node runs to the end"].map(|part| text.find(part).unwrap());
+        let places = [summary, action, "node runs to the end"].map(|part| text.find(part).unwrap());
         assert!(status == 1 && places.is_sorted(), "{text}");
     }
     let (status, sound) = report(&fleet(&[470.0, 471.0, 472.0]), "json");

@@ -132,6 +132,7 @@ fn blamed(damaged: usize, is_slow: fn(usize, usize) -> bool) -> Value {
     let (_folder, path) = saved(&fabric);
     let logs: String = (1..=12).tuple_combinations().map(run).collect();
     let report = busbw_reading(&format!("cluster report {path} - --format json"), &logs).json();
+
     let mut findings = report["findings"].as_array().unwrap().iter();
     findings
         .find(|it| it["rule"] != "ib-errors" && it["cables"].is_array())

@@ -41,6 +41,18 @@ fn symptom<'a>(report: &'a Value, host: &str) -> Option<&'a str> {
 }
 
 #[test]
+fn in_an_nvlink_rack_the_rails_are_tested_over_the_network() {
+    let rig = Rig::of(busbw_testlib::profiles::GB200_TRAY, "memory=8");
+    let report = over_stand_in(&rig, "--hosts a,b").json();
+    let launched = fs::read_to_string(rig.path("launched")).unwrap();
+    let together = launched.lines().filter(|line| line.contains(" bench ") && line.contains("WORLD_SIZE=2"));
+    let (rails, whole): (Vec<_>, Vec<_>) = together.partition(|line| line.contains(" -g 1 "));
+    let is_over_network = |line: &&str| line.contains("NCCL_MNNVL_ENABLE=0");
+    assert!(!rails.is_empty() && rails.iter().all(is_over_network) && !whole.iter().any(is_over_network), "{launched}");
+    assert!(!items(&each(&report["findings"], "rule")).iter().any(|rule| rule.as_str().unwrap().starts_with("env-")));
+}
+
+#[test]
 fn bad_nodes_are_results_and_a_second_run_resumes() {
     let rig = Rig::new(2, "memory=8");
     let launched = || fs::read_to_string(rig.path("launched")).unwrap();
@@ -282,4 +294,19 @@ fn in_namespaces_under_the_gate() {
         "{both}"
     );
     assert_eq!(Ran::of(job).status, 0);
+}
+
+#[test]
+fn a_step_does_not_inherit_the_shape_of_its_allocation() {
+    let rig = Rig::new(2, "");
+    rig.write("srun", "#!/bin/sh\nenv >seen\nexit 1\n");
+    fs::set_permissions(rig.path("srun"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = rig.command("cluster run --launcher ./srun --hosts n1");
+    let shape = ["GPUS", "GPUS_PER_TASK", "TRES_PER_TASK", "TRES_BIND", "CPUS_PER_TASK", "NTASKS_PER_NODE"];
+    command
+        .envs(shape.map(|name| (format!("SLURM_{name}"), "4")))
+        .envs([("SLURM_JOB_ID", "7"), ("PATH", "/usr/bin:/bin")]);
+    command.output().unwrap();
+    let seen = fs::read_to_string(rig.path("seen")).unwrap();
+    assert_eq!(seen.lines().filter(|line| line.starts_with("SLURM_")).collect::<Vec<_>>(), ["SLURM_JOB_ID=7"]);
 }

@@ -19,6 +19,14 @@ fn the_default_sweep_fits_memory_and_says_what_nccl_chose() {
     assert!(results["environment"]["library"].as_str().unwrap().ends_with("/lib/libnccl.so.2"));
 }
 
+/// Each operation takes 20 ms, and half a second more if the stream had run empty.
+#[test]
+fn the_cost_of_starting_a_batch_is_not_in_the_figure() {
+    let results = Rig::new(1, "slow=0,start-ms=500").run("bench -b 4K -e 4K --format json").results();
+    let time = results["sweeps"][0]["points"][0]["out_of_place"]["time_us"].as_f64().unwrap();
+    assert!((20e3..400e3).contains(&time), "{time}");
+}
+
 #[test]
 fn a_run_on_one_gpu_gets_a_note_and_no_advice_about_mpi() {
     let rig = Rig::new(1, "");

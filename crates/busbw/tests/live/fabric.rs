@@ -33,7 +33,7 @@ exit $status
 const IB_WRITE_BW: &str = r#"#!/bin/sh
 case "$HOST $*" in
     staged*--use_cuda*) echo "Couldn't allocate MR" >&2; exit 1 ;;
-    nic*mlx5_1*127.0.0.1 | cable*mlx5_1*127.0.0.1 | gpu*mlx5_1*--use_cuda=1*) rate=98.2 ;;
+    nic*mlx5_1*127.0.0.1 | cable*mlx5_1*127.0.0.1 | gpu*mlx5_1*--use_cuda_bus_id=0000:02:00.0*) rate=98.2 ;;
     *127.0.0.1) rate=196.3 ;;
     *) exit 0 ;;
 esac

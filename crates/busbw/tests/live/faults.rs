@@ -82,9 +82,25 @@ fn one_changed_bit_or_a_stale_buffer_is_caught_at_its_rank() {
 }
 
 #[test]
-fn the_check_on_the_host_catches_wrong_data_too() {
-    let (_, json) = failed(&Rig::bare(busbw_testlib::AMD, "wrong=1"), "bench reduce-scatter -b 8K -e 8K");
-    assert_eq!(json["sweeps"][0]["points"][0]["wrong"], 1);
+fn hip_s_kernels_catch_wrong_data_and_so_does_the_host_where_they_are_missing_or_bad() {
+    for kernels in ["", "no-compiler", "miscompiled"] {
+        let rig = Rig::bare(busbw_testlib::AMD, &format!("wrong=1,{kernels}"));
+        assert_eq!(failed(&rig, "bench reduce-scatter -b 8K -e 8K").1["sweeps"][0]["points"][0]["wrong"], 1);
+    }
+}
+
+/// Each GPU's pass on the host takes a second, and all four more than the deadline.
+#[test]
+fn a_long_check_on_the_host_is_no_stall() {
+    let rig = Rig::bare(busbw_testlib::AMD, "gpus=4,memory=4,no-compiler,staging-ms=1000");
+    let ran = rig.run("bench sendrecv -g 4 -b 1M -e 1M -n 1 -w 0 -T 3 --format nccl-tests");
+    assert_eq!((ran.status, ran.rows()[0][8]), (0, "0"), "{ran:?}");
+}
+
+#[test]
+fn hip_s_check_stays_on_the_gpu() {
+    let rig = Rig::bare(busbw_testlib::AMD, "memory=4,staging-ms=3600000");
+    assert_eq!(rig.run("bench -b 1M -e 1M -n 1 --format json").results()["sweeps"][0]["points"][0]["wrong"], 0);
 }
 
 #[test]

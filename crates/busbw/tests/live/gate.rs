@@ -10,6 +10,7 @@ fn gate(rig: &Rig, settings: &str) -> (i32, String) {
     rig.write("settings", format!("BUSBW={BUSBW} BUSBW_EXPECT=node.toml BUSBW_FLAGS='--sysroot .'\n{settings}"));
     let ran = Ran::from(rig.program(GATE).env("BUSBW_GATE_SETTINGS", "./settings").output().unwrap());
     assert_eq!(ran.stdout.lines().count(), 1, "{ran:?}");
+
     (ran.status, ran.stdout)
 }
 
@@ -25,7 +26,7 @@ fn a_fault_of_the_node_closes_the_gate() {
     is_unfit(
         &Rig::new(2, "nvml-hang"),
         "BUSBW_TIMEOUT=0.3",
-        "gpu-unavailable: the GPU driver does not work: no answer",
+        "gpu-unavailable: the GPU driver does not work: it gave no answer",
     );
     is_unfit(&Rig::bare(&[], ""), "", "gpu-unavailable: the node shows no GPU");
     assert_eq!(gate(&Rig::new(1, ""), "").0, 1);

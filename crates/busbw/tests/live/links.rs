@@ -15,9 +15,10 @@ fn pair_copies(results: &Value, p2p: bool) -> [usize; 3] {
 
 #[test]
 fn every_link_is_measured_in_every_manner_with_cuda_and_with_hip() {
-    for rig in [Rig::new(3, ""), Rig::bare(busbw_testlib::AMD, "gpus=3")] {
+    // HIP never stages a copy between GPUs that can reach each other.
+    for (rig, staged) in [(Rig::new(3, ""), [6, 6, 3]), (Rig::bare(busbw_testlib::AMD, "gpus=3"), [0; 3])] {
         let results = rig.run("bench links --format json").results();
-        assert_eq!([pair_copies(&results, true), pair_copies(&results, false)], [[6, 6, 3]; 2]);
+        assert_eq!([pair_copies(&results, true), pair_copies(&results, false)], [[6, 6, 3], staged]);
         let links = items(&results["links"]);
         assert!(links.iter().all(|link| link["wrong"] == 0 && link["gbs"].as_f64() > Some(0.0)));
         assert!(
@@ -32,8 +33,10 @@ fn every_link_is_measured_in_every_manner_with_cuda_and_with_hip() {
 
 #[test]
 fn p2p_is_tried_only_where_the_driver_offers_it() {
-    let results = Rig::new(2, "no-p2p").run("bench links --format json").results();
-    assert_eq!([pair_copies(&results, true), pair_copies(&results, false)], [[0, 0, 0], [2, 2, 2]]);
+    for rig in [Rig::new(2, "no-p2p"), Rig::bare(busbw_testlib::AMD, "no-p2p")] {
+        let results = rig.run("bench links --format json").results();
+        assert_eq!([pair_copies(&results, true), pair_copies(&results, false)], [[0, 0, 0], [2, 2, 2]]);
+    }
 }
 
 #[test]

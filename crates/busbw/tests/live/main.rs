@@ -16,6 +16,7 @@ mod history_file;
 mod job;
 mod launchers;
 mod links;
+mod machines;
 mod nightly;
 mod ranks;
 mod rig;

@@ -163,3 +163,18 @@ fn the_others_do_not_wait_for_a_leader_that_is_killed() {
     ranks[0].kill().unwrap();
     ranks.into_iter().map(Ran::of).collect::<Vec<_>>()[1].expect(1, &["rank 0 is gone"]);
 }
+
+/// Cray's plugin for srun sets PMI's rank and size but gives no socket, and a container may have no PMIx to talk to.
+#[test]
+fn srun_s_ranks_meet_where_its_plugin_cannot_be_used() {
+    for plugin in [&["PMI_RANK", "PMI_SIZE"][..], &["PMI_RANK", "PMI_SIZE", "PMI_FD"]] {
+        let job = Job::new(2, "");
+        let start = |rank: &str| {
+            let mut command = job.rig.command("bench -e 8 --format json");
+            command.envs(plugin.iter().zip([rank, "2", "-1"])).env("SLURM_JOB_ID", job.address.port().to_string());
+            command.envs([("SLURM_PROCID", rank), ("SLURM_STEP_NUM_TASKS", "2"), ("SLURM_STEP_TASKS_PER_NODE", "2")]);
+            command.env("SLURM_STEP_NODELIST", "localhost").spawn().unwrap()
+        };
+        assert_eq!(job.finish(["0", "1"].map(start).into()).results()["sweeps"][0]["ranks"], 2);
+    }
+}

@@ -7,6 +7,7 @@ use std::{
     process::{Child, Command, Output, Stdio},
 };
 
+use busbw_testlib::profiles::{Links, Profile};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -35,6 +36,45 @@ impl Rig {
             rig.add_function(&Self::gpu(gpu), "0x10de", "0x26b9", "0x030200");
         }
         rig
+    }
+
+    /// One of the test library's whole machines.
+    pub fn of(profile: Profile, settings: &str) -> Self {
+        let libraries = if profile.is_amd() { busbw_testlib::AMD } else { busbw_testlib::NVIDIA };
+        let rig = Self::bare(libraries, &format!("profile={},{settings}", profile.name));
+        let [vendor, device] = [profile.id.0, profile.id.1].map(|id| format!("{id:#06x}"));
+        rig.write("sys/devices/system/node/node0/cpulist", "0-15");
+        for gpu in 0..profile.gpus {
+            rig.add_function(&Self::port(gpu), "0x1022", "0x1483", "0x060400");
+            rig.add_function(&Self::gpu(gpu), &vendor, &device, if profile.is_amd() { "0x038000" } else { "0x030200" });
+            rig.write(&format!("{}/numa_node", Self::gpu(gpu)), "0");
+            for (end, file) in itertools::iproduct!([Self::port(gpu), Self::gpu(gpu)], ["max", "current"]) {
+                rig.write(&format!("{end}/{file}_link_speed"), format!("{}.0 GT/s PCIe", 1 << profile.pcie_generation));
+            }
+        }
+        if let Links::Xgmi(links) = profile.links {
+            rig.add_compute_nodes(profile, links);
+        }
+        rig
+    }
+
+    /// amdkfd's topology: node 0 is the CPU, and every pair of the hive is listed.
+    fn add_compute_nodes(&self, profile: Profile, links: fn(usize, usize) -> u32) {
+        const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
+        self.write(&format!("{NODES}/0/properties"), "cpu_cores_count 16\nsimd_count 0\n");
+        let nodes = || (1..).zip(profile.runtime_order());
+        for (node, gpu) in nodes() {
+            let (device, location) = (profile.id.1, (gpu + 1) << 8);
+            let properties = format!("simd_count 440\ndevice_id {device}\nlocation_id {location}\nhive_id 7\n");
+            self.write(&format!("{NODES}/{node}/properties"), properties);
+            for (to, peer) in nodes().filter(|&(to, _)| to != node) {
+                let count = links(gpu, peer);
+                let (weight, one, all) = if count == 0 { (30, 0, 0) } else { (15, 50_000, 50_000 * count) };
+                let link =
+                    format!("type 11\nnode_to {to}\nweight {weight}\nmin_bandwidth {one}\nmax_bandwidth {all}\n");
+                self.write(&format!("{NODES}/{node}/io_links/{to}/properties"), link);
+            }
+        }
     }
 
     /// A machine with no device, on which the test library is installed under `names`.

@@ -69,3 +69,16 @@ fn an_archive_that_expands_without_end_is_refused() {
     let members = [gzipped(header.as_bytes()), gzipped(&vec![0; 1 << 20]).repeat(200)].concat();
     assert_refused(&gzipped(&members), "expands to over");
 }
+
+#[test]
+fn variables_and_ranks_past_their_limits_are_reported() {
+    let log = |count, line: fn(u32) -> String| -> String {
+        (0..count).map(|number| format!("n1:7:7 [0] NCCL INFO {}\n", line(number))).collect()
+    };
+    let variable = |number| format!("NCCL_SETTING_{number} set by environment to 1.");
+    let rank = |number| format!("comm 0x1 rank {number} nranks 999 cudaDev {number} nvmlDev {number} - Init COMPLETE");
+    for (line, limit) in [(variable as fn(u32) -> String, 1000), (rank, 256)] {
+        assert_eq!(read(log(limit, line).as_bytes()).problems, []);
+        assert!(read(log(limit + 1, line).as_bytes()).problems[0].message.contains(&limit.to_string()));
+    }
+}

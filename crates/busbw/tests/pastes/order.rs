@@ -19,7 +19,7 @@ fn sets() -> Vec<(String, Vec<String>)> {
     let parents = [crate::tests_folder().join("cases"), crate::tests_folder().join("../../../examples")];
     let folders = parents.iter().flat_map(|parent| entries(parent)).filter(|path| path.is_dir());
     let on_disk = folders.map(|folder| {
-        let inputs = entries(&folder).filter(|path| !path.ends_with("expected.json"));
+        let inputs = entries(&folder).filter(|path| path.is_file() && !path.ends_with("expected.json"));
         (folder.display().to_string(), inputs.map(|path| fs::read_to_string(path).unwrap()).collect_vec())
     });
     let differing = sound_and_faulty().into_iter().flat_map(|(sound, faulty, rule)| {

@@ -125,13 +125,15 @@ fn fold_the_rest(findings: &mut Vec<Finding>) {
 }
 
 fn name_gpus(cluster: &Cluster, finding: &mut Finding) {
+    const MOST_SERVED: usize = 4;
     for work in &mut finding.cables {
         work.gpus = work.cable.map(|cable| gpus_on_cable(cluster, cable)).unwrap_or_default();
     }
     let served = finding.cables.iter().filter(|work| !work.gpus.is_empty());
-    let gpus = |work: &CableWork| work.gpus.iter().map(|gpu| format!("GPU{gpu}")).join(" and ");
-    let served = listing(served.map(|work| format!("{} serves {}", work.from, gpus(work))));
-    finding.notes.extend((!served.is_empty()).then(|| format!("{served}.")));
+    let gpus = |work: &CableWork| listing(work.gpus.iter().map(|gpu| format!("GPU{gpu}")));
+    let served =
+        served.map(|work| format!("{} serves {}.", work.from, gpus(work))).unique().take(MOST_SERVED).join(" ");
+    finding.notes.extend((!served.is_empty()).then_some(served));
     let mut seen = HashSet::new();
     finding.subjects.retain(|subject| seen.insert(subject.clone()));
 }

@@ -1,10 +1,10 @@
 //! Compares each switch's uplinks with those of the switches like it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use busbw_model::{
     commonest,
-    fabric::{CableId, Capacity, Fabric, Link, NodeId},
+    fabric::{CableId, Fabric, Link, NodeId},
 };
 use itertools::Itertools;
 
@@ -35,7 +35,8 @@ pub struct Stray {
 struct Switch {
     id: NodeId,
     family: u32,
-    capacity: Capacity,
+    /// Its links down. On a leaf for jobs, those of other hosts are left out.
+    load: usize,
     links: Vec<Link>,
     /// How many links it has to each switch above.
     spread: Spread,
@@ -59,7 +60,7 @@ impl Uplinks {
             return found;
         }
         let compute_leaves = compute_leaves(fabric);
-        let has_spines = |leaf: NodeId| compute_leaves.contains(&leaf) && fabric.uplinks_of(leaf).next().is_some();
+        let has_spines = |leaf: NodeId| compute_leaves.contains_key(&leaf) && fabric.uplinks_of(leaf).next().is_some();
         let level = fabric.each_cable().filter(|(_, cable)| cable.ends.iter().all(|&end| has_spines(fabric[end].node)));
         found.between_leaves = level.map(|(id, _)| id).collect();
         // As many as that are a design, such as leaves in pairs.
@@ -71,15 +72,16 @@ impl Uplinks {
             let Some(place) = fabric.layout.place(id).filter(|place| place.tier <= 1) else { continue };
             let links = fabric.uplinks_of(id).collect_vec();
             let spread = links.iter().map(|link| link.to).counts().into_iter().collect();
-            let switch = Switch { id, family: place.family, capacity: fabric.capacity(id), links, spread };
-            if switch.capacity.links_down > 0 {
-                roles.entry((place.plane, place.tier, compute_leaves.contains(&id))).or_default().push(switch);
+            let load = compute_leaves.get(&id).copied().unwrap_or_else(|| fabric.capacity(id).links_down);
+            let switch = Switch { id, family: place.family, load, links, spread };
+            if load > 0 {
+                roles.entry((place.plane, place.tier, compute_leaves.contains_key(&id))).or_default().push(switch);
             }
         }
         for mut peers in roles.into_values() {
             // A half-filled leaf may have half the uplinks, so it goes with those that are filled like it.
-            peers.sort_by_key(|switch| switch.capacity.links_down);
-            let is_alike = |a: &Switch, b: &Switch| b.capacity.links_down <= a.capacity.links_down * 5 / 4 + 1;
+            peers.sort_by_key(|switch| switch.load);
+            let is_alike = |a: &Switch, b: &Switch| b.load <= a.load * 5 / 4 + 1;
             let (alone, sets): (Vec<_>, Vec<_>) = peers.chunk_by(is_alike).partition(|likes| likes.len() == 1);
             sets.iter().for_each(|likes| found.compare(fabric, likes, likes));
             alone.iter().for_each(|only| found.compare(fabric, only, &peers));
@@ -95,13 +97,26 @@ impl Uplinks {
         let patterns: HashMap<_, _> =
             families.iter().map(|(&family, members)| (family, Pattern::of(fabric, members))).collect();
         let overall = Pattern::of(fabric, &likes.iter().collect_vec());
+        // Where most of the switches have lost some, the ports that they use between them still show how many there should be.
+        let used = likes
+            .iter()
+            .flat_map(|switch| &switch.links)
+            .map(|link| fabric[link.port].number)
+            .sorted()
+            .dedup()
+            .collect_vec();
+        let has_hole = |switch: &Switch| !is_orderly(&switch.ports(fabric));
+        let is_row = used.iter().tuple_windows().all(|(&a, &b)| a + 1 == b) && used.len() <= most + 1;
+        let row = if is_row && likes.iter().any(has_hole) { used.len() } else { 0 };
         let twins = likes.iter().map(|switch| &switch.spread).counts();
-        let fullest = likes.iter().map(|switch| switch.capacity.links_down).max().unwrap_or(0);
+        let fullest = likes.iter().map(|switch| switch.load).max().unwrap_or(0);
         for switch in judged {
             let pattern = &patterns[&switch.family];
             // Where uplinks take turns among the spines, the usual counts add up to no switch's total.
-            let is_regular = (commonest_total..=most).contains(&pattern.total);
-            let (usual, own) = (if is_regular { pattern.total } else { commonest_total }, switch.links.len());
+            let is_regular =
+                (commonest_total..=most).contains(&pattern.total) || pattern.total > most && pattern.fills_its_ports();
+            let usual = if is_regular { pattern.total } else { commonest_total };
+            let (usual, own) = (usual.max(row), switch.links.len());
             let pattern = Some(pattern).filter(|_| is_regular);
             if own >= usual {
                 self.strays.extend(
@@ -113,32 +128,50 @@ impl Uplinks {
                 continue;
             }
             let is_even = pattern.is_none_or(|pattern| pattern.is_followed_evenly_by(switch));
-            let has_enough = switch.capacity.links_down * usual <= fullest * own;
-            if is_even && has_enough && usual - own >= 2 {
+            let has_enough = switch.load * usual <= fullest * own;
+            let ports = switch.ports(fabric);
+            let gaps = pattern.filter(|_| 2 * switch.load <= fullest).and_then(|it| it.gaps_in_first_half(&ports));
+            if let Some(gaps) = gaps {
+                let missing = gaps.iter().map(|&port| (Some(port), None)).collect();
+                self.short.push(Short { switch: switch.id, usual: usual / 2, missing, is_design: false });
+                continue;
+            }
+            if is_even && has_enough && usual - own >= 2 && is_orderly(&ports) {
                 continue;
             }
             let alike = twins[&switch.spread];
             let is_common = alike >= 3 && 4 * alike >= likes.len() || alike >= 2 && 2 * alike >= likes.len();
             let covers_all = pattern.is_some_and(|it| it.spread.len() == switch.spread.len());
-            let is_design = is_common && is_even && (2 * own <= usual || covers_all && 4 * own <= 3 * usual);
-            let missing = missing(fabric, switch, usual - own, pattern, &overall);
+            let is_level = covers_all && switch.spread.values().all_equal();
+            let is_design = is_common && is_even && (2 * own <= usual || is_level && 4 * own <= 3 * usual);
+            let mut missing = missing(fabric, switch, usual - own, pattern, &overall);
+            if usual == row && missing.iter().any(|(port, _)| port.is_none()) {
+                missing = used.iter().filter(|port| !ports.contains(port)).map(|&port| (Some(port), None)).collect();
+            }
             self.short.push(Short { switch: switch.id, usual, missing, is_design });
         }
     }
 }
 
-/// Leaves for storage or management are built otherwise.
-fn compute_leaves(fabric: &Fabric) -> HashSet<NodeId> {
-    let mut balance = HashMap::<NodeId, i32>::new();
+/// As somebody would choose ports: in a row, or in like runs with like gaps.
+fn is_orderly(ports: &[u16]) -> bool {
+    let runs = ports.chunk_by(|&a, &b| a + 1 == b);
+    runs.clone().map(<[u16]>::len).all_equal() && runs.tuple_windows().map(|(a, b)| b[0] - a[0]).all_equal()
+}
+
+/// The leaves that mostly serve jobs, each with its ports for them. Leaves for storage or management are built otherwise.
+fn compute_leaves(fabric: &Fabric) -> HashMap<NodeId, usize> {
+    let mut ports = HashMap::<NodeId, [usize; 2]>::new();
     for host in &fabric.layout.hosts {
         let kind = &fabric.layout.kinds[host.kind];
         for port in &host.ports {
             let computes = kind.is_compute && port.rail.is_some_and(|rail| kind.rails[rail].carries_jobs);
-            *balance.entry(port.leaf).or_default() += if computes { 1 } else { -1 };
+            ports.entry(port.leaf).or_default()[usize::from(computes)] += 1;
         }
     }
-    let is_leaf = |leaf: &NodeId| fabric.layout.tier(*leaf) == Some(0);
-    balance.into_iter().filter(|&(_, balance)| balance > 0).map(|(leaf, _)| leaf).filter(is_leaf).collect()
+    let serves_jobs =
+        |&(leaf, [others, for_jobs]): &(NodeId, [usize; 2])| for_jobs > others && fabric.layout.tier(leaf) == Some(0);
+    ports.into_iter().filter(serves_jobs).map(|(leaf, [_, for_jobs])| (leaf, for_jobs)).collect()
 }
 
 fn missing(
@@ -163,6 +196,13 @@ fn missing(
         (_, Some(lacking)) => lacking.into_iter().map(|to| (None, Some(to))).collect(),
         (Some(ports), None) => ports.into_iter().map(|(number, _)| (Some(number), None)).collect(),
         (None, None) => vec![(None, None); count],
+    }
+}
+
+impl Switch {
+    /// The numbers of its uplinks' ports, in order.
+    fn ports(&self, fabric: &Fabric) -> Vec<u16> {
+        self.links.iter().map(|link| fabric[link.port].number).sorted().collect()
     }
 }
 
@@ -196,6 +236,20 @@ impl Pattern {
         let is_strict =
             spread.values().all_equal() && switches.len() >= 4 && 3 * followers.count() >= 2 * switches.len();
         Self { total: spread.values().sum(), spread, ports, is_strict }
+    }
+
+    /// Whether it has one link on each of a row of ports, and as many to each switch above.
+    fn fills_its_ports(&self) -> bool {
+        let is_row = self.ports.keys().tuple_windows().all(|(&a, &b)| a + 1 == b);
+        is_row && self.ports.len() == self.total && self.spread.values().all_equal()
+    }
+
+    /// The free ones, if `used` are most but not all of the first half of its ports, as on a half-filled leaf that lost some.
+    fn gaps_in_first_half(&self, used: &[u16]) -> Option<Vec<u16>> {
+        let (taken, free): (Vec<u16>, Vec<u16>) =
+            self.ports.keys().take(self.total / 2).partition(|port| used.contains(port));
+        (taken == used && !free.is_empty() && taken.len() >= free.len() && !(is_orderly(used) && free.len() > 1))
+            .then_some(free)
     }
 
     /// Each switch above, as often as a link to it is lacking.

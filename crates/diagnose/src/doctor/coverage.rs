@@ -138,10 +138,9 @@ fn unseen_links(host: &Machine) -> Option<Need> {
         ));
     }
     let pairs = peers::pairs(host);
-    let needs_pcie = |gpu: &Gpu| {
-        let own = pairs.iter().filter(|pair| pair.gpus.iter().any(|end| end.id == gpu.id)).collect_vec();
-        own.is_empty() || !own.iter().all(|pair| pair.is_linked())
-    };
+    let over_pcie: HashSet<_> =
+        pairs.iter().filter(|pair| !pair.is_linked()).flat_map(|pair| pair.gpus.map(|gpu| gpu.id)).collect();
+    let needs_pcie = |gpu: &Gpu| pairs.is_empty() || over_pcie.contains(&gpu.id);
     let copies_at_full_width = |gpu: &Gpu| {
         let rated = gpu.spec().and_then(|spec| spec.pcie);
         host_rate(host, gpu).zip(rated).is_some_and(|((rate, _), rated)| rate * 2.0 > rated.bandwidth())

@@ -21,7 +21,7 @@ pub use self::{
 use crate::{
     checks::{Checks, Passed, Unchecked},
     context::Context,
-    finding::{Finding, Need, Probe, Severity, Topic},
+    finding::{Finding, Need, Probe, Severity},
     hang::Chain,
     pace::Pace,
     rules,
@@ -93,13 +93,13 @@ pub(crate) fn fold_and_price(cluster: &Cluster, findings: &[Finding]) -> Vec<Fin
 /// What the rules that the user requires would need. Giving a machine to compare with requires the comparison.
 fn lacking(checks: &mut Checks, policy: &Policy) -> Vec<Need> {
     let is_required = |rule: &&crate::rule::Rule| {
-        policy.require.iter().any(|id| id == rule.id) || policy.expected.is_some() && rule.topic == Topic::Likeness
+        policy.require.iter().any(|id| id == rule.id) || policy.expected.is_some() && rule.id == "config-differs"
     };
     let unjudged: Vec<_> = rules::all().filter(is_required).filter(|rule| !checks.has_judged(rule.id)).collect();
     for rule in &unjudged {
         if checks.unchecked.iter().all(|check| check.rule != rule.id) {
             let need = Need::new(
-                "input that shows what this rule is about",
+                format!("what the rule {} judges", rule.id),
                 Probe::from(format!("busbw explain {}", rule.id)),
             );
             checks.unchecked.push(Unchecked { rule: rule.id, need, hosts: Vec::new() });

@@ -46,6 +46,8 @@ pub struct Finding {
     pub leaves_doubt: bool,
     /// It only says that the job failed, and so yields to a finding that says why.
     pub yields_to_cause: bool,
+    /// Its only evidence is that a rank said nothing, so the stall that others reported is still shown beside it.
+    pub rests_on_silence: bool,
     /// Rules whose findings follow from this one, and so are listed after it.
     pub explains: Vec<&'static str>,
     /// The host on which it was found; of several on which it was, the first.
@@ -165,6 +167,7 @@ impl Finding {
             action: None,
             leaves_doubt: false,
             yields_to_cause: false,
+            rests_on_silence: false,
             found_on: Vec::new(),
             severity,
             confidence: Confidence::Certain,

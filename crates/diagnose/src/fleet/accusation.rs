@@ -83,6 +83,8 @@ impl Accusation<'_> {
         let confidence = match (rivals.is_empty(), culprit.is_firm) {
             (false, _) => Confidence::Possible,
             (true, true) => Confidence::Certain,
+            // Two slow pairs may be two bad paths that happen to meet there.
+            (true, false) if matches!(culprit.part, Part::Unsteady(_)) => Confidence::Possible,
             (true, false) => Confidence::Likely,
         };
         // Where several GPUs of one node fit equally, the node is named.
@@ -131,9 +133,11 @@ impl Accusation<'_> {
                 let cable = survey.cable(node, gpu);
                 self.agreeing(draft, |work| cable.is_some() && work.cable == cable)
             }
-            Part::Running(node) | Part::Inside(node) | Part::Network(node) | Part::Unsteady(node) => {
-                draft(Component::Node(survey.names[node].clone()))
+            Part::Network(node) | Part::Unsteady(node) => {
+                let is_its_own = |work: &CableWork| work.cable.is_some() && survey.cables[node].contains(&work.cable);
+                self.agreeing(draft(Component::Node(survey.names[node].clone())), is_its_own)
             }
+            Part::Running(node) | Part::Inside(node) => draft(Component::Node(survey.names[node].clone())),
             Part::Uplinks(leaf) | Part::Leaf(leaf) => {
                 let Leaf { name, source, switch } = &survey.leaves[leaf];
                 let mut draft = draft(Component::Switch(name.clone()));

@@ -28,7 +28,7 @@ pub struct Survey<'a> {
     pub left_out: Vec<&'a Measurement>,
     pub leaves: Vec<Leaf>,
     /// For each node, the cable of each GPU.
-    cables: Vec<Vec<Option<CableId>>>,
+    pub cables: Vec<Vec<Option<CableId>>>,
     /// For each node, its GPUs with their numbers.
     gpus: Vec<BTreeMap<GpuPlace, u32>>,
 }
@@ -77,7 +77,11 @@ impl<'a> Survey<'a> {
             let placements = survey.placements(run, &nodes);
             let models = run.ranks.iter().map(|rank| &rank.gpu_name).dedup().sorted().dedup().collect_vec();
             let variables = run.settings();
+            // Within one rack, NVLink makes a run several times as fast as between two.
+            let racks = placements.iter().filter_map(|it| survey.machines[it.node]?.nvlink_domains().next());
+            let is_in_one_rack = run.variables.number("NCCL_MNNVL_ENABLE") != Some(0) && racks.dedup().count() == 1;
             let key = (
+                is_in_one_rack,
                 run.collective,
                 run.rank_count,
                 run.ranks.len(),

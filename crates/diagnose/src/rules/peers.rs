@@ -31,18 +31,22 @@ pub fn pairs(machine: &Machine) -> Vec<GpuPair<'_>> {
     let links = GpuLinks::of(machine);
     // A job's rank lines name only its own GPUs; the others are taken to be like them.
     let usual = machine.gpus.iter().filter_map(stock_p2p).all_equal_value().ok();
-    let pair = |(a, b)| {
+    let describe =
+        |gpu| (gpu, if Gpu::model(gpu).is_some() { stock_p2p(gpu) } else { usual }, GpuLinks::is_on_board(gpu));
+    let gpus = machine.gpus.iter().map(describe).collect_vec();
+    let mut pairs = Vec::new();
+    for (&(a, a_has_p2p, a_is_module), &(b, b_has_p2p, b_is_module)) in gpus.iter().tuple_combinations() {
         let (first, second) = (Device::Gpu(a), Device::Gpu(b));
-        let stock = |gpu: &Gpu| if gpu.model().is_some() { stock_p2p(gpu) } else { usual };
-        GpuPair {
+        let facts = machine.pair(first, second);
+        pairs.push(GpuPair {
             gpus: [a, b],
-            label: routes::label(machine, &links, first, second),
-            facts: machine.pair(first, second),
-            stock_p2p: stock(a).zip(stock(b)).map(|(a, b)| a && b),
-            is_on_board: !links.known && GpuLinks::is_on_board(a) && GpuLinks::is_on_board(b),
-        }
-    };
-    machine.gpus.iter().tuple_combinations().map(pair).collect()
+            label: facts.path.value().or_else(|| routes::label(machine, &links, first, second)),
+            facts,
+            stock_p2p: a_has_p2p.zip(b_has_p2p).map(|(a, b)| a && b),
+            is_on_board: !links.known && a_is_module && b_is_module,
+        });
+    }
+    pairs
 }
 
 impl GpuPair<'_> {
@@ -105,7 +109,7 @@ pub fn trouble<'a>(context: &Context<'a>, machine: &'a Machine) -> Option<Troubl
         named("the collective gave wrong results", wrong.map(|row| &row.source))
             .or_else(|| named("the job hung", context.course.stall_at_start()))
     };
-    in_copy.or_else(|| job_may_use_pcie_p2p(context, machine).then(in_job)?)
+    in_copy.or_else(|| in_job().filter(|_| job_may_use_pcie_p2p(context, machine)))
 }
 
 /// Across nodes a hang is far more often the network's, so only jobs on one node count.

@@ -54,9 +54,12 @@ fn a_node_is_blamed_for_all_its_pairs_and_a_path_for_one() {
     for nodes in [3, 4, 12] {
         assert_eq!(named(&report(all_pairs(nodes, ALL, |pair| slow_if(pair.contains(&2))))), ["node n2"]);
     }
-    let paths = report(all_pairs(9, ALL, |pair| slow_if([[1, 4], [1, 5]].contains(&pair))));
-    assert_eq!(named(&paths), ["path n1 <-> n4", "path n1 <-> n5"]);
+    let paths = report(all_pairs(9, ALL, |pair| slow_if([[1, 4], [2, 5]].contains(&pair))));
+    assert_eq!(named(&paths), ["path n1 <-> n4", "path n2 <-> n5"]);
     assert!(paths.exclude.is_empty());
+    // Two bad paths that meet in one node are likelier to be that node at a bad time, which a retest settles.
+    let meeting = report(all_pairs(9, ALL, |pair| slow_if([[1, 4], [1, 5]].contains(&pair))));
+    assert_eq!((named(&meeting), meeting.exclude.len()), (vec!["node n1".to_owned()], 0));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
     ptr,
 };
 
-use busbw_stored::nvml::{Field, NVLINK_STATE_FIELDS, Replies, Reply, XID_EVENTS, key};
+use busbw_stored::nvml::{FABRIC_CLUSTER, Field, NVLINK_STATE_FIELDS, Replies, Reply, XID_EVENTS, key};
 
 const FUNCTION_NOT_FOUND: u32 = 13;
 const XID_CRITICAL_EVENT: u64 = 8;
@@ -195,16 +195,22 @@ impl<'a> Recorder<'a> {
         self.get_at("nvmlDeviceGetNvLinkRemotePciInfo_v2", link, [0; PCI_INFO_WORDS], bus_id_reply);
     }
 
-    /// State, status, clique and, where the driver has it, the health mask.
+    /// State, status, clique and, where the driver has it, the health mask; and beside them the cluster.
     pub fn fabric_info(&mut self) {
         const VERSION_2: u32 = 0x0200_0024;
-        let mut versioned = [0; 9];
+        let (mut versioned, mut cluster) = ([0; 9], None);
         versioned[0] = VERSION_2;
-        let reply = |info: [u32; 9]| numbers_reply(&[info[7] & 0xff, info[5], info[6], info[8]]);
+        let reply = |info: [u32; 9]| {
+            cluster = uuid_reply(&info[1..5]);
+            numbers_reply(&[info[7] & 0xff, info[5], info[6], info[8]])
+        };
         if !self.get("nvmlDeviceGetGpuFabricInfoV", versioned, reply) {
-            let reply = |info: [u32; 9]| numbers_reply(&[info[6] & 0xff, info[4], info[5]]);
-            self.get("nvmlDeviceGetGpuFabricInfo", [0; 9], reply);
+            self.get("nvmlDeviceGetGpuFabricInfo", [0; 9], |info: [u32; 9]| {
+                cluster = uuid_reply(&info[..4]);
+                numbers_reply(&[info[6] & 0xff, info[4], info[5]])
+            });
         }
+        self.replies.extend(cluster.map(|uuid| (FABRIC_CLUSTER.into(), uuid)));
     }
 
     /// The ids of the processes that compute on the GPU.
@@ -303,6 +309,13 @@ fn text_reply(bytes: &[u8]) -> Reply {
 
 fn numbers_reply(numbers: &[u32]) -> Reply {
     Reply::Numbers(numbers.iter().map(|&number| number.into()).collect())
+}
+
+/// As nvidia-smi prints it.
+fn uuid_reply(words: &[u32]) -> Option<Reply> {
+    let hex: String = words.iter().map(|word| format!("{:08x}", u32::from_be(*word))).collect();
+    let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
+    words.iter().any(|&word| word != 0).then(|| Reply::Text(groups.join("-")))
 }
 
 fn bus_id_reply(info: [u32; PCI_INFO_WORDS]) -> Reply {

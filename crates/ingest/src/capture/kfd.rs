@@ -13,6 +13,8 @@ use itertools::Itertools;
 use super::view::{Directory, File, View, sourced};
 
 const XGMI: u64 = 11;
+/// The weight of one xGMI hop. A relayed pair has a multiple of it.
+pub(crate) const XGMI_HOP_WEIGHT: u64 = 15;
 
 /// A node with compute units: a GPU, or one partition of it.
 struct Node<'a> {
@@ -38,13 +40,13 @@ pub(super) fn read(view: &View<'_>, machine: &mut Machine) {
     // Partitions share their GPU's links, so the first speaks for all.
     let gpus: Vec<_> = nodes.values().unique_by(|node| node.bus_id).collect();
     for node in &gpus {
-        let mut gpu = node.gpu();
+        // ROCm counts the nodes that it can read, partitions included.
+        let rocm_index = nodes.values().position(|it| it.bus_id == node.bus_id).map(|place| place as u32);
+        let mut gpu = Gpu { rocm_index, ..node.gpu() };
         for (to, link) in node.links("io_links/") {
             match nodes.get(&to) {
                 Some(peer) if peer.bus_id != node.bus_id && number(link, "type") == XGMI => {
-                    // The minimum is one link's rate, and the maximum that of all of them.
-                    let count = number(link, "max_bandwidth").checked_div(number(link, "min_bandwidth")).unwrap_or(1);
-                    let count = sourced(link.field("type"), |_| Some(count.max(1) as u32));
+                    let count = sourced(link.field("type"), |_| Some(direct_links(link)));
                     gpu.bundles.insert(Peer::Gpu(DeviceRef::Address(peer.bus_id)), count);
                 }
                 None if cpus.contains(&to) => {
@@ -74,6 +76,16 @@ pub(super) fn read(view: &View<'_>, machine: &mut Machine) {
 
 fn number(file: File<'_>, key: &str) -> u64 {
     file.parsed_field(key).map_or(0, |(number, _)| number)
+}
+
+/// The kernel lists every pair of a hive. The minimum is one link's rate and the maximum that of all of them, which is 0
+/// for a pair that others relay. Before MI200 both are always 0, and only the weight tells.
+fn direct_links(link: File<'_>) -> u32 {
+    match (number(link, "min_bandwidth"), number(link, "max_bandwidth")) {
+        (0, 0) => u32::from(number(link, "weight") < 2 * XGMI_HOP_WEIGHT),
+        (_, 0) => 0,
+        (one, all) => all.checked_div(one).unwrap_or(1).max(1) as u32,
+    }
 }
 
 /// A partition puts its own number where the function belongs.

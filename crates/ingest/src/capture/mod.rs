@@ -4,7 +4,7 @@
 //! same on the machine and from its capture.
 
 pub mod cluster;
-mod kfd;
+pub(crate) mod kfd;
 mod network;
 mod nvml;
 mod pci;

@@ -5,14 +5,15 @@ use busbw_model::{
     PcieGen, Source, Version,
     machine::{
         DeviceRef, Direction, FabricState, Gpu, GpuArch, GpuPort, GpuPortCounter, GpuPortState, GpuProcess, GpuState,
-        GpuVendor, HostEvent, MemorySign, P2pStatus, Pair, PathLabel, PcieCounter, PcieLink, Peer, Throttle, Xid,
+        GpuVendor, HostEvent, MemorySign, NvlinkDomain, P2pStatus, Pair, PathLabel, PcieCounter, PcieLink, Peer,
+        Throttle, Xid,
     },
 };
 use busbw_stored::{
     Sample,
     nvml::{
-        ALL_NVLINKS, GPU_IS_LOST, MAX_NVLINKS, NVLINK_TRAFFIC_FIELDS, PCIE_TRAFFIC, RESET_REQUIRED, Replies, Reply,
-        XID_EVENTS, error_text, key,
+        ALL_NVLINKS, FABRIC_CLUSTER, GPU_IS_LOST, MAX_NVLINKS, NVLINK_TRAFFIC_FIELDS, PCIE_TRAFFIC, RESET_REQUIRED,
+        Replies, Reply, XID_EVENTS, error_text, key,
     },
 };
 use itertools::Itertools;
@@ -35,13 +36,20 @@ const PCIE_COUNTERS: [(&str, PcieCounter); 11] = [
 ];
 
 /// Hopper's and Blackwell's fields.
-const LINK_COUNTERS: [(&str, GpuPortCounter); 6] = [
+const LINK_COUNTERS: [(&str, GpuPortCounter); 13] = [
     ("NVLINK_ERROR_DL_REPLAY", GpuPortCounter::Replay),
     ("NVLINK_ERROR_DL_RECOVERY", GpuPortCounter::Recovery),
     ("NVLINK_ERROR_DL_CRC", GpuPortCounter::Crc),
     ("NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS", GpuPortCounter::Recovery),
     ("NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS", GpuPortCounter::FailedRecovery),
     ("NVLINK_COUNT_EFFECTIVE_ERRORS", GpuPortCounter::Uncorrected),
+    ("NVLINK_COUNT_MALFORMED_PACKET_ERRORS", GpuPortCounter::Malformed),
+    ("NVLINK_COUNT_BUFFER_OVERRUN_ERRORS", GpuPortCounter::Overrun),
+    ("NVLINK_COUNT_RCV_ERRORS", GpuPortCounter::Receive),
+    ("NVLINK_COUNT_RCV_REMOTE_ERRORS", GpuPortCounter::Remote),
+    ("NVLINK_COUNT_RCV_GENERAL_ERRORS", GpuPortCounter::HeaderMismatch),
+    ("NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS", GpuPortCounter::Integrity),
+    ("NVLINK_COUNT_SYMBOL_ERRORS", GpuPortCounter::Symbol),
 ];
 
 /// Earlier GPUs' counters, in the order of `nvmlNvLinkErrorCounter_t`. CRC errors come for flow control, then for data.
@@ -171,11 +179,23 @@ impl Answers<'_> {
         let read = |info: &[u64]| match *info {
             [1, ..] => Some(FabricState::NotStarted),
             [2, ..] => Some(FabricState::InProgress),
-            [3, 0, _, health] if health & 3 == 1 => Some(FabricState::Degraded),
+            [3, 0, _, health] => Some(FabricState::of_health_mask(health)),
             [3, 0, ..] => Some(FabricState::Ready),
             [3, ..] => Some(FabricState::Failed),
             _ => None,
         };
+        self.fabric_info(read)
+    }
+
+    /// The clique means nothing until the GPU has registered.
+    fn nvlink_domain(&self) -> Fact<NvlinkDomain> {
+        self.fabric_info(|info| match *info {
+            [3, 0, clique, ..] => NvlinkDomain::new(self.replies.get(FABRIC_CLUSTER)?.text()?, clique as u32),
+            _ => None,
+        })
+    }
+
+    fn fabric_info<T: Clone>(&self, read: impl Fn(&[u64]) -> Option<T> + Copy) -> Fact<T> {
         self.numbers("nvmlDeviceGetGpuFabricInfoV", read).or(&self.numbers("nvmlDeviceGetGpuFabricInfo", read)).clone()
     }
 
@@ -290,6 +310,8 @@ impl<'a> History<'a> {
             link: self.link(),
             pcie_errors: PCIE_COUNTERS.iter().filter_map(counter).collect(),
             ports: (0..MAX_NVLINKS).filter_map(|link| Some((link, self.port(link)?))).collect(),
+            nvlink_domain: first.nvlink_domain(),
+            mig: first.numbers("nvmlDeviceGetMigMode", |modes| Some(*modes.first()? == 1)),
             state: self.state(),
             ..Gpu::default()
         };
@@ -402,6 +424,13 @@ mod tests {
     use busbw_stored::{Capture, nvml::Nvml};
 
     use super::*;
+
+    #[test]
+    fn every_link_counter_that_is_asked_for_is_read() {
+        let asked = busbw_stored::nvml::NVLINK_ERROR_FIELDS.iter().map(|field| field.0);
+        let unread = asked.filter(|name| LINK_COUNTERS.iter().all(|(read, _)| read != name));
+        assert_eq!(unread.collect_vec(), ["NVLINK_COUNT_EFFECTIVE_BER"]);
+    }
 
     #[test]
     fn an_ampere_link_s_data_crc_errors_are_no_recoveries() {

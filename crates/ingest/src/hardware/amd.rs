@@ -1,5 +1,7 @@
 //! The topology and xGMI tables of `rocm-smi` and `amd-smi`.
 
+use std::collections::BTreeMap;
+
 use busbw_model::{
     Conflicts, Fact, LineRate, Machine, Merge, NumaNode, PciId, Source,
     catalog::vendor,
@@ -8,6 +10,7 @@ use busbw_model::{
 
 use super::{add_gpu, found};
 use crate::{
+    capture::kfd::XGMI_HOP_WEIGHT,
     reader::{Claim, Found, Line, Reader, claim},
     text::{hex, leading_number, pattern},
 };
@@ -17,15 +20,33 @@ pub struct Smi {
     machine: Machine,
     /// The columns of the matrix that is being read.
     columns: Vec<DeviceRef>,
-    is_access_table: bool,
+    table: Table,
     is_amd_smi: bool,
+    /// The GPUs of rocm-smi's summary, by their nodes in the kernel.
+    nodes: BTreeMap<u32, DeviceRef>,
+}
+
+/// What a matrix's cells are, where they do not tell by themselves.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Table {
+    Access,
+    Weight,
+    Bandwidth,
+    #[default]
+    Other,
 }
 
 impl Reader for Smi {
     fn read(&mut self, line: &Line<'_>) -> Claim {
         let text = line.text.trim();
-        if text.ends_with(" TABLE:") || text.starts_with("==") && text.contains("between two GPUs") {
-            self.is_access_table = text.starts_with("ACCESS") || text.contains("accessibility");
+        let is_title = |title| text.starts_with("==") && text.contains(title);
+        if text.ends_with(" TABLE:") || is_title("between two GPUs") || is_title("= Bandwidth =") {
+            self.table = match () {
+                () if text.starts_with("ACCESS") || text.contains("accessibility") => Table::Access,
+                () if text.starts_with("WEIGHT") || text.contains("Weight") => Table::Weight,
+                () if text.starts_with("NUMA BW") || text.contains("Bandwidth") => Table::Bandwidth,
+                () => Table::Other,
+            };
             self.is_amd_smi |= text.ends_with(':');
             return Claim::Mine;
         }
@@ -42,7 +63,12 @@ impl Reader for Smi {
         )
     }
 
-    fn finish(self: Box<Self>) -> Vec<Found> {
+    fn finish(mut self: Box<Self>) -> Vec<Found> {
+        if self.nodes.len() == self.machine.gpus.len() {
+            for gpu in self.machine.gpus.iter_mut() {
+                gpu.rocm_index = self.nodes.values().position(|it| gpu.is(it)).map(|place| place as u32);
+            }
+        }
         found(if self.is_amd_smi { "amd-smi" } else { "rocm-smi" }, self.machine)
     }
 }
@@ -52,7 +78,7 @@ impl Smi {
         let (row, cells) = words.split_first()?;
         let row = device(row).filter(|row| self.columns.contains(row))?;
         let is_link_type = cells.iter().any(|cell| matches!(*cell, "XGMI" | "PCIE"));
-        if !is_link_type && !self.is_access_table {
+        if !is_link_type && self.table == Table::Other {
             return None;
         }
         let source = line.source();
@@ -67,7 +93,7 @@ impl Smi {
                 "PCIE" => pair.xgmi = Fact::new(false, &source),
                 "True" | "ENABLED" => pair.p2p = Fact::new(P2pStatus::Ok, &source),
                 "False" | "DISABLED" => pair.p2p = Fact::new(P2pStatus::Unsupported, &source),
-                _ => {}
+                _ => pair.xgmi_links = Fact::maybe(direct_links(self.table, cell), &source),
             }
             self.machine.pairs.entry((row.clone(), column)).or_default().merge(pair, &mut Conflicts::default());
         }
@@ -107,11 +133,13 @@ impl Smi {
     /// A line of rocm-smi's `--show...` lists, or a row of its summary.
     fn property(&mut self, text: &str, line: &Line<'_>) -> Option<()> {
         let listed = pattern!(r"^GPU[ \[](\d+)\]?\s*: (?:\(Topology\) )?([^:]+):\s*(.*)").captures(text);
-        let summary = || pattern!(r"^(\d+)\s+\d+\s+(0x[0-9a-f]{4}),\s+\d+\s").captures(text);
+        let summary = || pattern!(r"^(\d+)\s+(\d+)\s+(0x[0-9a-f]{4}),\s+\d+\s").captures(text);
         let (index, key, value) = match listed.map(|found| found.extract()) {
             Some((_, [index, key, value])) => (index, key.to_ascii_lowercase(), value),
             None => {
-                summary().map(|found| found.extract()).map(|(_, [index, id])| (index, "device id".to_owned(), id))?
+                let (_, [index, node, id]) = summary()?.extract();
+                self.nodes.insert(node.parse().ok()?, DeviceRef::GpuIndex(index.parse::<u8>().ok()?.into()));
+                (index, "device id".to_owned(), id)
             }
         };
         let (reference, source) = (DeviceRef::GpuIndex(index.parse::<u8>().ok()?.into()), line.source());
@@ -134,6 +162,18 @@ impl Smi {
 
     fn add(&mut self, gpu: Gpu) {
         add_gpu(&mut self.machine, gpu);
+    }
+}
+
+/// What a cell tells of the links between two GPUs, if xGMI joins them: a weight of several hops, or `50000-200000`.
+fn direct_links(table: Table, cell: &str) -> Option<u32> {
+    match table {
+        Table::Weight => cell.parse().is_ok_and(|weight: u64| weight >= 2 * XGMI_HOP_WEIGHT).then_some(0),
+        Table::Bandwidth => {
+            let (one, all) = cell.split_once('-')?;
+            all.parse::<u32>().ok()?.checked_div(one.parse().ok()?).filter(|&count| count <= 16)
+        }
+        Table::Access | Table::Other => None,
     }
 }
 

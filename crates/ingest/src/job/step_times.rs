@@ -39,6 +39,11 @@ struct Reading {
 }
 
 impl StepTimes {
+    /// The limit that has been reached, if any, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        (self.count >= limits::LOGGED_STEPS).then_some((limits::LOGGED_STEPS, "step times"))
+    }
+
     /// Returns whether the line gave a step's time.
     pub fn read(&mut self, line: &Line<'_>) -> bool {
         let reading = has_marker(line.text).then(|| reading(line.text)).flatten();

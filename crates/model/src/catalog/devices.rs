@@ -27,7 +27,11 @@ pub fn is_display_only(id: Option<PciId>, name: &str) -> bool {
 /// ConnectX and BlueField, Slingshot, Pensando, Amazon's EFA and Broadcom's Thor.
 pub fn is_rdma_adapter(maker: Option<u16>, id: Option<PciId>) -> bool {
     matches!(maker, Some(vendor::MELLANOX | 0x17db | 0x1dd8))
-        || id.is_some_and(|id| matches!((id.vendor, id.device), (0x1d0f, 0xefa0..=0xefaf) | (0x14e4, 0x1750 | 0x1760)))
+        || id.is_some_and(|id| is_efa(id) || matches!((id.vendor, id.device), (0x14e4, 0x1750 | 0x1760)))
+}
+
+pub fn is_efa(id: PciId) -> bool {
+    matches!((id.vendor, id.device), (0x1d0f, 0xefa0..=0xefaf))
 }
 
 /// A device or subsystem that only a hypervisor provides.

@@ -134,6 +134,10 @@ pub enum JobEvent {
     IommuNotPassThrough,
     /// RCCL asks for `HSA_FORCE_FINE_GRAIN_PCIE=1`.
     FineGrainMissing,
+    /// RCCL recommends `HSA_NO_SCRATCH_RECLAIM=1`.
+    ScratchReclaimOn,
+    /// RCCL demands it.
+    ScratchReclaimRefused,
     /// HIP reports that the GPU's PCIe path has no atomics.
     AtomicsMissing,
     /// HIP's error 401, which is how a launch fails without atomics, among other things.
@@ -314,6 +318,7 @@ impl JobEvent {
             | Self::PortError
             | Self::IommuNotPassThrough
             | Self::FineGrainMissing
+            | Self::ScratchReclaimOn
             | Self::P2pRefused
             | Self::KernelsTooLarge
             | Self::Harmless

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops};
 
-use super::{DeviceRef, PcieCounter, PcieLink};
+use super::{DeviceRef, FabricState, NvlinkDomain, PcieCounter, PcieLink};
 use crate::{
     Bandwidth, BusId, Bytes, Conflicts, Counters, CpuSet, Fact, Merge, NumaNode, PciId, Source,
     catalog::{self, GpuSpec},
@@ -37,6 +37,8 @@ pub struct Gpu {
     pub local_cpus: Fact<CpuSet>,
     /// The rank that an NCCL topology dump gives it.
     pub rank: Option<u32>,
+    /// Its number in `ROCR_VISIBLE_DEVICES`, which follows the kernel's nodes and not the bus.
+    pub rocm_index: Option<u32>,
     /// The slot's link as the driver reports it. Both ends' registers are in the PCI tree.
     pub link: PcieLink,
     pub pcie_errors: Counters<PcieCounter>,
@@ -54,12 +56,16 @@ pub struct Gpu {
     pub xgmi_hive: Fact<u64>,
     /// How often each was counted; 1 for a plain yes.
     pub memory_health: BTreeMap<MemorySign, Fact<u64>>,
+    /// Set where NVLink may reach beyond the host.
+    pub nvlink_domain: Fact<NvlinkDomain>,
+    /// Whether Multi-Instance GPU is on.
+    pub mig: Fact<bool>,
     pub state: GpuState,
     pub source: Source,
 }
-merge_fields!(Gpu: index, bus_id, uuid, vendor, rank, pci_id, link, pcie_errors, ports, state;
-    quietly serial, name, arch, memory, vbios, numa_node, local_cpus, c2c, gpu_direct, xgmi_hive;
-    worst memory_health by highest, bar by lowest, bundles by lowest, link_speed by lowest; keep id, source);
+merge_fields!(Gpu: index, bus_id, uuid, vendor, rank, rocm_index, pci_id, link, pcie_errors, ports, state;
+    quietly serial, name, arch, memory, vbios, numa_node, local_cpus, c2c, gpu_direct, xgmi_hive, nvlink_domain;
+    worst memory_health by highest, mig by highest, bar by lowest, bundles by lowest, link_speed by lowest; keep id, source);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GpuVendor {
@@ -115,6 +121,14 @@ pub enum GpuPortCounter {
     Ecc,
     /// Errors that forward error correction could not repair.
     Uncorrected,
+    /// The kinds of damaged or dropped packet that NVLink 5 tells apart.
+    Malformed,
+    Overrun,
+    Receive,
+    Remote,
+    HeaderMismatch,
+    Integrity,
+    Symbol,
 }
 
 /// What a driver keeps on the health of a GPU's memory, the gravest first.
@@ -152,7 +166,7 @@ pub struct GpuState {
 }
 merge_fields!(GpuState: link_traffic; worst lost by highest, utilization_percent by highest,
     performance_state by lowest, memory_used by highest, celsius by highest, processes by Vec::len,
-    throttled_by by |reasons| Throttle::gravest(reasons), fabric by |state| state.badness(), pcie_traffic by highest);
+    throttled_by by |reasons| Throttle::gravest(reasons), fabric by |state| *state, pcie_traffic by highest);
 
 /// As the GPU sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -176,24 +190,6 @@ pub enum Throttle {
 pub struct GpuProcess {
     pub pid: u32,
     pub name: Option<String>,
-}
-
-/// A GPU's registration with the NVSwitch fabric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FabricState {
-    NotStarted,
-    InProgress,
-    Ready,
-    Degraded,
-    Failed,
-}
-
-impl FabricState {
-    fn badness(self) -> Option<usize> {
-        [Self::Ready, Self::Degraded, Self::InProgress, Self::NotStarted, Self::Failed]
-            .iter()
-            .position(|it| *it == self)
-    }
 }
 
 impl Throttle {
@@ -275,6 +271,15 @@ impl Gpu {
         self.known_vendor() == Some(GpuVendor::Amd)
     }
 
+    pub fn is_in_mig_mode(&self) -> bool {
+        self.mig.value() == Some(true)
+    }
+
+    /// Whether it is part of a Grace superchip, whose NVSwitches, if it has any, are in trays of their own.
+    pub fn is_on_superchip(&self) -> bool {
+        !self.is_amd() && self.spec().is_some_and(|spec| spec.pcie.is_none())
+    }
+
     /// The shortest telling name: the catalogue's, else the source's own.
     pub fn model(&self) -> Option<&str> {
         self.spec().map(|spec| spec.name).or(self.name.get().map(String::as_str))
@@ -309,7 +314,9 @@ impl Gpus {
 
     /// A GPU's place in the list.
     pub fn position(&self, id: GpuId) -> Option<usize> {
-        self.iter().position(|gpu| gpu.id == id)
+        // Unless GPUs were dropped or sorted, an id is its place.
+        let usual = Some(id.0 as usize).filter(|&place| self.get(place).is_some_and(|gpu| gpu.id == id));
+        usual.or_else(|| self.iter().position(|gpu| gpu.id == id))
     }
 
     /// Adds a GPU that is none of the others, under a new id.

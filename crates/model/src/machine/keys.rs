@@ -30,6 +30,13 @@ impl GpuPortCounter {
             Self::Crc => "crc",
             Self::Ecc => "ecc",
             Self::Uncorrected => "uncorrected",
+            Self::Malformed => "malformed",
+            Self::Overrun => "overrun",
+            Self::Receive => "receive",
+            Self::Remote => "remote",
+            Self::HeaderMismatch => "header_mismatch",
+            Self::Integrity => "integrity",
+            Self::Symbol => "symbol",
         }
     }
 }

@@ -5,6 +5,7 @@ mod gpu;
 mod keys;
 mod link_test;
 mod nic;
+mod nvswitch;
 mod pair;
 mod pci;
 mod pci_path;
@@ -21,6 +22,7 @@ pub use event::*;
 pub use gpu::*;
 pub use link_test::*;
 pub use nic::*;
+pub use nvswitch::*;
 pub use pair::*;
 pub use pci::*;
 pub use pci_path::*;
@@ -62,8 +64,18 @@ impl Machine {
         Self { name, ..Self::default() }
     }
 
+    /// Whether a module is loaded that lets adapters reach NVIDIA's GPUs without DMA-BUF.
+    pub fn has_peer_memory(&self) -> bool {
+        ["nvidia_peermem", "nv_peer_mem"].iter().any(|name| self.software.modules.contains_key(*name))
+    }
+
     pub fn has_job_output(&self) -> bool {
         self.nccl != NcclLog::default() || !self.job_events.is_empty()
+    }
+
+    /// The NVLink domains that its GPUs are in. There is one, unless a rack's partitions cut through the host.
+    pub fn nvlink_domains(&self) -> impl Iterator<Item = &NvlinkDomain> {
+        itertools::Itertools::unique(self.gpus.iter().filter_map(|gpu| gpu.nvlink_domain.get()))
     }
 
     /// The addresses by which other hosts may know it.
@@ -91,6 +103,9 @@ impl Machine {
     /// What is known of two devices, in either order and however the sources named them.
     pub fn pair(&self, a: Device<'_>, b: Device<'_>) -> Pair {
         let mut pair = Pair::default();
+        if self.pairs.is_empty() {
+            return pair;
+        }
         for (x, y) in itertools::iproduct!(a.references(), b.references()) {
             for key in [(x.clone(), y.clone()), (y, x)] {
                 if let Some(found) = self.pairs.get(&key) {

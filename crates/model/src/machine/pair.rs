@@ -15,8 +15,10 @@ pub struct Pair {
     pub p2p: Fact<P2pStatus>,
     /// Whether xGMI joins the two. AMD's tools say no more about a pair that it does not.
     pub xgmi: Fact<bool>,
+    /// How many xGMI links join the two directly. With none, other GPUs relay their traffic.
+    pub xgmi_links: Fact<u32>,
 }
-merge_fields!(Pair: ; worst path by PathLabel::badness, p2p by highest, xgmi by lowest);
+merge_fields!(Pair: ; worst path by PathLabel::badness, p2p by highest, xgmi by lowest, xgmi_links by lowest);
 
 /// A device as a source named it. It stays valid however devices are merged later.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

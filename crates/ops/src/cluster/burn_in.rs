@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::{ClusterError, News, Session, dispatcher::in_parallel, trials::Launch};
 
-const STAGE: &str = "burn-in";
+pub(super) const STAGE: &str = "burn-in";
 /// The most that an interruption can cost.
 const LONGEST_RUN: Duration = Duration::from_secs(30 * 60);
 const STRETCHES_IN_RUN: usize = 6;
@@ -148,7 +148,7 @@ mod tests {
         let tick = |seconds: f64, errors| json!({"seconds": seconds, "gpus": [gpu(None, 0), gpu(Some("far"), errors)]});
         let ticks: Vec<_> = serde_json::from_value(json!([tick(1.0, 0), tick(2.5, 7), tick(3.0, 9)])).unwrap();
         let far = HostName::new("far");
- let of = |host| stretches(&ticks, host).iter().map(|it| (it.seconds, it.errors)).collect_vec();
+        let of = |host| stretches(&ticks, host).iter().map(|it| (it.seconds, it.errors)).collect_vec();
         assert_eq!(of(Some(&far)), [(1.0, 0), (1.5, 7), (0.5, 2)]);
         assert_eq!(of(None), [(1.0, 0), (1.5, 0), (0.5, 0)]);
     }

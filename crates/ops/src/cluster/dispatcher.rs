@@ -17,7 +17,7 @@ use busbw_bench::{
     },
 };
 use busbw_host::network;
-use busbw_model::{HostName, job::Interface, machine::GpuVendor};
+use busbw_model::{HostName, job::Interface};
 use busbw_stored::{Capture, Sample};
 use itertools::Itertools;
 
@@ -39,7 +39,6 @@ pub struct Node {
     /// Where busbw is on it.
     pub program: String,
     pub address: IpAddr,
-    pub vendor: GpuVendor,
 }
 
 /// What starts processes on the nodes and has them meet.
@@ -91,7 +90,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub fn steps(&self, program: &'a str) -> Steps<'a> {
-        Steps { options: self.options, program }
+        Steps { options: self.options, program, is_for_network: false }
     }
 
     pub fn run(&self, host: &Host, words: &[String]) -> Result<String, String> {

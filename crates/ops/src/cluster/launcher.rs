@@ -2,7 +2,7 @@
 //!
 //! Each host gets a launch of its own, so a dead one fails alone and is known by name.
 
-use std::{fmt, fs::File, path::Path, process::Command, str::FromStr, time::Duration};
+use std::{env, fmt, fs::File, path::Path, process::Command, str::FromStr, time::Duration};
 
 use busbw_host::program::{self, Ended};
 use itertools::Itertools;
@@ -90,9 +90,19 @@ impl Launcher {
         let launch = || {
             let mut command = Command::new(&line[0]);
             command.args(&line[1..]);
+            let inherited = env::vars_os().map(|(name, _)| name);
+            for name in inherited.filter(|name| self.is_srun() && shapes_a_step(&name.to_string_lossy())) {
+                command.env_remove(name);
+            }
             // Several mpiruns that start together race for one session folder.
             let session = (self.kind == Kind::Mpirun).then(tempfile::tempdir).transpose()?;
-            command.envs(session.iter().map(|folder| ("OMPI_MCA_orte_local_tmpdir_base", folder.path())));
+            if let Some(folder) = &session {
+                // Open MPI 4's name for it, and 5's.
+                command.envs(
+                    ["OMPI_MCA_orte_local_tmpdir_base", "PRTE_MCA_prte_local_tmpdir_base"]
+                        .map(|name| (name, folder.path())),
+                );
+            }
             match input {
                 Some(path) => program::run_on(File::open(path)?.into(), command, limit),
                 None => program::run(command, limit),
@@ -120,6 +130,15 @@ impl Launcher {
         let command = words.iter().filter(|_| self.kind != Kind::Ssh).cloned();
         self.words.iter().cloned().chain(flags.iter().map(|&flag| flag.to_owned())).chain(command).collect()
     }
+}
+
+/// Whether srun would take this variable, which sbatch and salloc export, for a flag that parts the node among tasks.
+/// Each step here is one task that needs all of the node's GPUs and CPUs.
+fn shapes_a_step(name: &str) -> bool {
+    const NAMES: &str = "CPUS_PER_GPU CPUS_PER_TASK DISTRIBUTION GPU_BIND GPUS GPUS_PER_SOCKET GPUS_PER_TASK MEM_BIND TRES_BIND \
+        TRES_PER_TASK";
+    let is_listed = |rest: &str| rest.starts_with("NTASKS_PER_") || NAMES.split(' ').any(|listed| listed == rest);
+    name == "SRUN_CPUS_PER_TASK" || name.strip_prefix("SLURM_").is_some_and(is_listed)
 }
 
 /// The words as a POSIX shell reads them. Those that need no quotes get none.

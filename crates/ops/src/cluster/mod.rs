@@ -8,6 +8,7 @@ mod contract;
 mod dispatcher;
 mod folder;
 mod launcher;
+mod perftest;
 mod rehearsal;
 mod retest;
 mod steps;
@@ -23,7 +24,7 @@ use std::{
 
 use busbw_diagnose::{acceptance, doctor::Policy, fleet::rounds};
 use busbw_ingest::Ingest;
-use busbw_model::{Bytes, Cluster, Collective, HostName, Source, criteria::Criteria, machine::GpuVendor};
+use busbw_model::{Bytes, Cluster, Collective, HostName, Source, criteria::Criteria};
 use busbw_stored::{
     Capture,
     cluster::{CRITERIA_FILE, Entry, Retest},
@@ -142,9 +143,9 @@ impl Session<'_> {
             (self.tell)(News::Launched { is_reused: false });
             let address = dispatcher::address(&capture)?;
             let machine = busbw_ingest::capture::machine(&capture, &[]);
-            let vendor = machine.gpus.first().ok_or("it shows no GPU")?.known_vendor().unwrap_or(GpuVendor::Nvidia);
+            machine.gpus.first().ok_or("it shows no GPU")?;
             Ok::<_, String>((
-                Node { host: host.clone(), name: dispatcher::report_name(host), program, address, vendor },
+                Node { host: host.clone(), name: dispatcher::report_name(host), program, address },
                 capture,
             ))
         });

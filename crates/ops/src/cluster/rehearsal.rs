@@ -16,7 +16,7 @@ const GPUS: u32 = 8;
 pub fn rehearse(options: &ClusterOptions) -> String {
     let options = &with_secrets_masked(options.clone());
     let ClusterOptions { launcher, hosts, program, .. } = options;
-    let steps = Steps { options, program };
+    let steps = Steps { options, program, is_for_network: false };
     let on_all = |words: Vec<String>| hosts.iter().map(|host| launcher.show(host, &words)).join("\n");
     let captures = || hosts.iter().map(|host| launcher.show(host, &steps.capture(host))).join("\n");
     let together = |nodes: &[usize], step: &dyn Fn(Place<'_>) -> Vec<String>| {

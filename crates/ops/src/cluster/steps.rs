@@ -1,9 +1,9 @@
 //! The commands that are run on the nodes.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use busbw_bench::launch::rendezvous::TOKEN_VARIABLE;
-use busbw_model::{Bytes, Collective, machine::GpuVendor};
+use busbw_model::{Bytes, Collective};
 use itertools::Itertools;
 
 use super::{ClusterOptions, Host};
@@ -14,6 +14,8 @@ const RECEIVE: &str =
 /// Large enough for any link to be at its plateau, and small enough for many checks a second.
 const BURN_IN_SIZE: Bytes = Bytes::mib(256);
 const ITERATIONS: u32 = 10;
+/// Without it, NCCL takes NVLink between the nodes of a rack such as the GB200 NVL72, and no adapter is tested.
+pub const OVER_NETWORK: (&str, &str) = ("NCCL_MNNVL_ENABLE", "0");
 
 /// A process's place among those that are to meet.
 #[derive(Clone, Copy)]
@@ -39,6 +41,8 @@ pub struct Workload<'a> {
 pub struct Steps<'a> {
     pub options: &'a ClusterOptions,
     pub program: &'a str,
+    /// Whether to keep a run off the NVLink that joins the nodes of a rack.
+    pub is_for_network: bool,
 }
 
 pub fn words<'a>(parts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
@@ -56,24 +60,6 @@ pub fn receive() -> Vec<String> {
 /// Removes a copy that [`receive`] made, and its folder if that is then empty.
 pub fn remove(copy: &str) -> Vec<String> {
     words(["sh", "-c", r#"rm -f "$1" && rmdir "${1%/*}""#, "sh", copy])
-}
-
-pub fn find_write_test() -> Vec<String> {
-    words(["sh", "-c", "command -v ib_write_bw"])
-}
-
-pub fn write_server(nic: &str, port: u16) -> Vec<String> {
-    let fixed = "env CUDA_DEVICE_ORDER=PCI_BUS_ID timeout 30 ib_write_bw -F --report_gbits -s 1048576 -q 4 -D 3";
-    [words(fixed.split(' ')), vec![format!("--ib-dev={nic}"), format!("--port={port}")]].concat()
-}
-
-/// Writes to a [`write_server`] out of host memory, or out of a GPU's.
-pub fn write_client(nic: &str, server: SocketAddr, gpu: Option<(GpuVendor, u32)>) -> Vec<String> {
-    let memory = gpu.map(|(vendor, gpu)| match vendor {
-        GpuVendor::Nvidia => format!("--use_cuda={gpu}"),
-        GpuVendor::Amd => format!("--use_rocm={gpu}"),
-    });
-    write_server(nic, server.port()).into_iter().chain(memory).chain([server.ip().to_string()]).collect()
 }
 
 impl Steps<'_> {
@@ -138,7 +124,14 @@ impl Steps<'_> {
                 format!("{TOKEN_VARIABLE}={token}"),
             ]
         });
-        ["env".to_owned()].into_iter().chain(forwarded).chain(own).chain([self.program.to_owned()]).collect_vec()
+        let route = self.is_for_network.then(|| format!("{}={}", OVER_NETWORK.0, OVER_NETWORK.1));
+        ["env".to_owned()]
+            .into_iter()
+            .chain(forwarded)
+            .chain(route)
+            .chain(own)
+            .chain([self.program.to_owned()])
+            .collect_vec()
     }
 
     fn seconds(&self, times: u64) -> String {

@@ -15,9 +15,9 @@ use hmac_sha256::Hash;
 use itertools::Itertools;
 
 use super::{
-    ClusterError, News, Session,
+    ClusterError, News, Session, burn_in,
     dispatcher::{Node, in_parallel, json_in},
-    steps::{Place, Steps, Workload},
+    steps::{OVER_NETWORK, Place, Steps, Workload},
 };
 
 /// A launch may take this many times the deadline for one step.
@@ -32,6 +32,8 @@ pub(super) struct Launch {
     /// Positions in `Session::nodes`, each with its GPUs' addresses.
     placements: Vec<(usize, Vec<String>)>,
     pub ranks: Vec<Member>,
+    /// Its nodes share NVLink, and yet it is to load their adapters.
+    is_for_network: bool,
 }
 
 impl Session<'_> {
@@ -88,7 +90,13 @@ impl Session<'_> {
         }
         let digest = Hash::hash(ranks.iter().map(|rank| format!("{} {}", rank.host, rank.bus_id)).join(" ").as_bytes());
         let stage = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).join("-");
+        let is_rail = planned.iter().all(|it| it.gpus.iter().count() == 1);
+        let has_rack_links =
+            |it: &Placement| survey.machines[it.node].is_some_and(|host| host.nvlink_domains().next().is_some());
         Some(Launch {
+            is_for_network: planned.len() > 1
+                && (is_rail || title == burn_in::STAGE)
+                && planned.iter().any(has_rack_links),
             name: format!("{stage}/{}-{}.json", ranks.first()?.host, hex::encode(&digest[..4])),
             placements,
             ranks,
@@ -111,9 +119,10 @@ impl Session<'_> {
 
     fn measure(&self, launch: &Launch, workload: Workload<'_>) -> Run {
         let planned = Run { ranks: launch.ranks.clone(), collectives: workload.collectives.to_vec(), ..Run::default() };
+        let route = launch.is_for_network.then(|| (OVER_NETWORK.0.to_owned(), OVER_NETWORK.1.to_owned()));
         match self.start(launch, Duration::ZERO, |steps, gpus, place| steps.bench(workload, gpus, place)) {
             Ok(results) => Run {
-                variables: Variables::shareable(&self.dispatcher.options.variables),
+                variables: Variables::shareable(&self.dispatcher.options.variables).into_iter().chain(route).collect(),
                 library_version: results.environment.library_version,
                 sweeps: results.sweeps,
                 failure: results.failure,
@@ -133,7 +142,8 @@ impl Session<'_> {
         let options = self.dispatcher.options;
         let limit = options.timeout * PATIENCE + time;
         let start = |node: &Node, place: Place<'_>| {
-            let words = command(self.dispatcher.steps(&node.program), &launch.placements[place.process].1, place);
+            let steps = Steps { is_for_network: launch.is_for_network, ..self.dispatcher.steps(&node.program) };
+            let words = command(steps, &launch.placements[place.process].1, place);
             // The status is that of one run's verdict, which the report on all runs replaces.
             let ended =
                 options.launcher.start(&node.host, &words, None, limit).map_err(|why| (FailureKind::Crash, why))?;

@@ -6,7 +6,8 @@ use busbw_model::{Bytes, Collective, Micros, catalog::GpuSpec, workload::Precisi
 use itertools::{Itertools, iproduct};
 
 use super::{
-    GpuPlan, GpuRequest, PlanError, choose_gpus,
+    GpuPlan, GpuRequest, PlanError,
+    gpus::Chooser,
     speed::{Estimate, Links, Phase, Workload},
 };
 use crate::{
@@ -68,7 +69,7 @@ pub struct Shortfall {
 
 /// The predictions that layouts share.
 struct Placements<'a> {
-    scenario: &'a Scenario,
+    chooser: Chooser<'a>,
     per_node: u32,
     /// By group size, groups in a node, and nodes.
     plans: HashMap<(u32, u32, u32), GpuPlan>,
@@ -77,7 +78,13 @@ struct Placements<'a> {
 pub fn plan_model(scenario: &Scenario, workload: &Workload) -> Result<ModelPlan, PlanError> {
     prediction::check_size(&scenario.machine)?;
     let (gpu, memory) = weakest_gpu(scenario)?;
-    let mut placements = Placements { scenario, per_node: scenario.machine.gpus.len() as u32, plans: HashMap::new() };
+    let mut afresh = scenario.clone();
+    afresh.forget_log();
+    let mut placements = Placements {
+        chooser: Chooser::for_speeds(&afresh),
+        per_node: scenario.machine.gpus.len() as u32,
+        plans: HashMap::new(),
+    };
     let usable = Bytes((memory.0 as f64 * USABLE_MEMORY) as u64);
     let mut candidates = Vec::new();
     for layout in layouts(scenario, workload) {
@@ -182,7 +189,7 @@ impl Placements<'_> {
         let key = (size, groups, nodes);
         if !self.plans.contains_key(&key) {
             let request = GpuRequest { gpus: size as usize, groups: groups as usize, avoid_busy: false };
-            self.plans.insert(key, choose_gpus(&Scenario { nodes, ..self.scenario.clone() }, request)?);
+            self.plans.insert(key, self.chooser.choose(request, nodes)?);
         }
         Ok(&self.plans[&key])
     }
@@ -199,7 +206,7 @@ impl Placements<'_> {
 
 fn slowest(plan: &GpuPlan) -> Option<(&Predictor, f64)> {
     let group = plan.groups.iter().find(|group| group.busbw_gbs == plan.busbw_gbs)?;
-    Some((group.predictor.as_ref()?, group.undisturbed))
+    Some((group.predictor.as_deref()?, group.undisturbed))
 }
 
 /// The slowest model among the GPUs, and the least memory.

@@ -4,6 +4,7 @@ mod binding;
 mod change;
 mod gpus;
 mod layout;
+mod search;
 mod speed;
 mod what_if;
 

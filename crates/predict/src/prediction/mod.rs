@@ -97,6 +97,19 @@ impl Predictor {
     }
 
     pub fn with_parameters(scenario: &Scenario, parameters: &Parameters) -> Result<Self, Unpredictable> {
+        Self::build(scenario, parameters, NcclChoices::of)
+    }
+
+    /// Leaves out NCCL's choice for each pair of devices, which takes as long as the rest.
+    pub(crate) fn without_paths(scenario: &Scenario) -> Result<Self, Unpredictable> {
+        Self::build(scenario, &Parameters::default(), NcclChoices::without_paths)
+    }
+
+    fn build(
+        scenario: &Scenario,
+        parameters: &Parameters,
+        summary: fn(&Plan, &Scenario) -> NcclChoices,
+    ) -> Result<Self, Unpredictable> {
         let (likely, assumptions) = plan(scenario, Case::Likely)?;
         let other = |case| (!assumptions.is_empty()).then(|| plan(scenario, case)).transpose();
         let (worst, best) = (other(Case::Worst)?, other(Case::Best)?);
@@ -112,7 +125,7 @@ impl Predictor {
             curves_in(Case::Best, &best)?,
         ];
         Ok(Self {
-            nccl: NcclChoices::of(&likely, scenario),
+            nccl: summary(&likely, scenario),
             assumptions,
             ranks: scenario.rank_count(),
             graph: likely.graph,

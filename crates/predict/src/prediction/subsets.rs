@@ -56,7 +56,7 @@ impl<'a> Subsets<'a> {
 
     fn load(&self, gpus: &[usize]) -> (Bandwidth, Vec<f64>) {
         let physics = Physics::new(self.scenario, &self.graph, &self.parameters, Case::Likely);
-        let connections = Connections::new(self.scenario, &self.graph, gpus.to_vec(), false);
+        let connections = Connections::among_gpus(self.scenario, &self.graph, gpus.to_vec());
         let load = if let [_] = gpus {
             let mut load = physics.load(Kernel::OneWay);
             load.with_host(&connections.between[0][0]);
@@ -64,7 +64,7 @@ impl<'a> Subsets<'a> {
         } else {
             let rings = Rings::search(self.scenario, &self.graph, &connections, false);
             let kernel = if gpus.len() == 2 { Kernel::Pair } else { Kernel::Ring };
-            load_rings(&physics, &Group { connections, rings }, kernel, Part::Whole)
+            load_rings(&physics, &Group { connections: connections.into(), rings }, kernel, Part::Whole)
         };
         (load.peak().map_or(Bandwidth(0.0), |peak| peak.busbw), load.seconds())
     }

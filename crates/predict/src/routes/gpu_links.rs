@@ -13,6 +13,7 @@ pub struct GpuLinks {
     direct: Vec<Vec<u32>>,
     to_switch: Vec<u32>,
     to_cpu: Vec<u32>,
+    is_empty: bool,
     /// Whether any source speaks of these links, if only to show that there are none.
     pub known: bool,
 }
@@ -24,6 +25,7 @@ impl GpuLinks {
             direct: vec![vec![0; count]; count],
             to_switch: vec![0; count],
             to_cpu: vec![0; count],
+            is_empty: true,
             known: false,
         };
         for (position, gpu) in machine.gpus.iter().enumerate() {
@@ -31,7 +33,7 @@ impl GpuLinks {
                 links.add(machine, position, &peer, count);
             }
         }
-        if !links.known {
+        if !links.known && !machine.pairs.is_empty() {
             links.read_matrix(machine);
         }
         links.known |= machine.gpus.iter().any(|gpu| gpu.rank.is_some());
@@ -39,6 +41,7 @@ impl GpuLinks {
             links.assume_board(machine);
         }
         links.cap_by_working_ports(machine);
+        links.is_empty = links.direct.iter().flatten().chain(&links.to_switch).all(|&count| count == 0);
         links
     }
 
@@ -62,7 +65,7 @@ impl GpuLinks {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.direct.iter().flatten().chain(&self.to_switch).all(|&count| count == 0)
+        self.is_empty
     }
 
     /// How this model's links are laid out; `None` if it has none, or is not known.
@@ -119,11 +122,12 @@ impl GpuLinks {
 
     fn read_matrix(&mut self, machine: &Machine) {
         for ((a, first), (b, second)) in machine.gpus.iter().enumerate().tuple_combinations() {
-            let label = machine.pair(Device::Gpu(first), Device::Gpu(second)).path.value();
+            let pair = machine.pair(Device::Gpu(first), Device::Gpu(second));
+            let label = pair.path.value();
             self.known |= label.is_some();
             let count = match label {
                 Some(PathLabel::NvLink(count)) => count,
-                Some(PathLabel::Xgmi) => 1,
+                Some(PathLabel::Xgmi) => pair.xgmi_links.value().unwrap_or(1),
                 _ => 0,
             };
             (self.direct[a][b], self.direct[b][a]) = (count, count);

@@ -223,12 +223,14 @@ fn suspects(report: &Acceptance) -> Vec<Suspect<'_>> {
         gpu: None,
         bus_id: None,
         share: None,
-        message: format!("fails the check {}", finding.rule),
+        message: format!("fails the check {}: {}", finding.rule, finding.message),
         notes: &[],
         evidence: Vec::new(),
         fix: finding.fix.first().map_or("", |fix| &fix.action),
     });
-    report.suspects().map(by_runs).chain(by_doctor).sorted_by_key(|it| it.confidence).collect()
+    let (doubtful, firm): (Vec<_>, Vec<_>) =
+        report.suspects().partition(|(it, _)| it.confidence == found::Confidence::Possible);
+    firm.into_iter().map(by_runs).chain(by_doctor).chain(doubtful.into_iter().map(by_runs)).collect()
 }
 
 fn by_runs<'a>((finding, suspicion): (&'a found::Finding, &'a found::Suspicion)) -> Suspect<'a> {

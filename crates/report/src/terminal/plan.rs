@@ -4,6 +4,7 @@ use busbw_model::Machine;
 use busbw_predict::{
     plan::{Candidate, GpuPlan, ModelPlan, Phase, Shortfall, WhatIf, Workload},
     prediction::NOTICEABLE,
+    routes::gpu_number,
 };
 use itertools::Itertools;
 
@@ -20,7 +21,10 @@ pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {
     };
     comment(&mut page, &words::host_title(machine));
     if !plan.unavailable.is_empty() {
-        comment(&mut page, &format!("left out as busy or lost: GPU {}", plan.unavailable.iter().join(", ")));
+        comment(
+            &mut page,
+            &format!("left out as busy, lost or in MIG mode: GPU {}", plan.unavailable.iter().join(", ")),
+        );
     }
     if let Some((ours, default)) = plan.busbw_gbs.zip(plan.default_busbw_gbs) {
         let first = plan.default_groups.iter().map(|group| group.iter().join(",")).join(" | ");
@@ -32,6 +36,7 @@ pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {
         comment(&mut page, &format!("predicted all-reduce{of}: {ours}"));
         comment(&mut page, &format!("{against} the default choice, {first}{its_rate}"));
     }
+    rocm_order(machine).into_iter().for_each(|remark| comment(&mut page, remark));
     for (number, group) in (1..).zip(&plan.groups) {
         if let Some((busbw, limit)) = group.busbw_gbs.zip(group.bottleneck.as_ref()) {
             let lead =
@@ -41,6 +46,15 @@ pub fn gpu_plan(machine: &Machine, plan: &GpuPlan) -> String {
         export(&mut page, &group.environment);
     }
     page.finish()
+}
+
+/// Why the numbers in `ROCR_VISIBLE_DEVICES` may not be the ones that the user knows.
+fn rocm_order(machine: &Machine) -> Option<&'static str> {
+    let mut gpus = machine.gpus.iter().filter(|gpu| gpu.is_amd());
+    match gpus.find(|gpu| gpu.rocm_index != Some(gpu_number(machine, gpu)))?.rocm_index {
+        Some(_) => Some("the list is in ROCm's order, which here is not rocm-smi's"),
+        None => Some("the list assumes that ROCm counts in bus order; a live run would tell"),
+    }
 }
 
 pub fn model_plan(machine: &Machine, plan: &ModelPlan, shortfall: Option<&Shortfall>) -> String {
@@ -73,6 +87,7 @@ pub fn model_plan(machine: &Machine, plan: &ModelPlan, shortfall: Option<&Shortf
         ));
     }
     page.gap();
+    rocm_order(machine).into_iter().for_each(|remark| page.line(&[(FAINT, &format!("# {remark}"))]));
     export(&mut page, &plan.environment);
     for launch in launch::commands(plan) {
         page.line(&[(FAINT, &format!("# {}", launch.tool))]);

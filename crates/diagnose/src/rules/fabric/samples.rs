@@ -34,7 +34,9 @@ pub fn sweep(counts: &[(&str, &str, u64)]) -> String {
 }
 
 /// The node, the port's number, and the letter of the node's kind.
-fn parts(end: &str) -> (&str, &str, char) {
+type End<'a> = (&'a str, &'a str, char);
+
+fn parts(end: &str) -> End<'_> {
     end.split_once(' ')
         .filter(|(_, port)| port.parse::<u8>().is_ok())
         .map_or((end, "1", 'H'), |(node, port)| (node, port, 'S'))
@@ -71,9 +73,9 @@ impl Map {
         let sides =
             self.0.iter().flat_map(|([a, b], speed)| [(parts(a), parts(b), speed), (parts(b), parts(a), speed)]);
         let sides = sides.sorted_by_key(|&((node, _, kind), ..)| (kind != 'S', node)).collect_vec();
-        let block = |own: &[((&str, &str, char), (&str, &str, char), &&str)]| {
+        let block = |own: &[(End<'_>, End<'_>, &&str)]| {
             let (node, _, kind) = own[0].0;
-            let link = |&((_, port, _), (far, far_port, far_kind), speed): &(_, (&str, &str, char), _)| {
+            let link = |&((_, port, _), (far, far_port, far_kind), speed): &(_, End<'_>, _)| {
                 format!("[{port}] \"{far_kind}-{:x}\"[{far_port}] # \"{far}\" lid 1 {speed}\n", guid(far))
             };
             let heading = if kind == 'S' { "Switch 40" } else { "Ca 1" };

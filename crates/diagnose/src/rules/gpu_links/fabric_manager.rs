@@ -2,7 +2,7 @@
 
 use busbw_model::{
     JobEvent, Machine, Source,
-    machine::{FabricManager, FabricState, Gpu, GpuArch, HostEvent},
+    machine::{FabricFault, FabricManager, FabricState, Gpu, GpuArch, HostEvent},
 };
 use busbw_predict::routes::GpuLinks;
 use itertools::Itertools;
@@ -17,12 +17,14 @@ use crate::{
 
 pub static RULE: Rule = Rule {
     id: "fabric-manager",
-    summary: "Fabric Manager is stopped, unfinished or of another version than the driver",
+    summary: "the NVSwitch fabric is not set up or not healthy, or Fabric Manager does not fit the driver",
     explanation: "On boards with NVSwitch, CUDA fails with error 802 until the nvidia-fabricmanager service has set up the \
         switches, though nvidia-smi works. Its version must be the driver's exactly. Restarted without a GPU reset, it \
-        leaves NVLink multicast (NVLS) broken. Machines without NVSwitch do not need it, and it exits there.",
+        leaves NVLink multicast (NVLS) broken. Machines without NVSwitch do not need it, and it exits there. \
+        From the HGX B200 on it needs the nvlsm package too. In an NVLink rack such as the GB200 NVL72 it runs on the \
+        switch trays, under NMX-C, and never on the nodes, which need the IMEX service to share memory.",
     remedy: "Install the Fabric Manager of the driver's version and enable it. After restarting it, reset the GPUs or \
-        reboot.",
+        reboot. In a rack, look at the switch trays instead.",
     symptom: false,
     topic: Topic::Machine,
     action: Action::FixSettings,
@@ -31,6 +33,7 @@ pub static RULE: Rule = Rule {
 };
 
 const SHOW_STATE: &str = "systemctl status nvidia-fabricmanager; nvidia-smi -q | grep -A2 Fabric";
+const SHOW_HEALTH: &str = "nvidia-smi -q | grep -A12 Fabric";
 
 fn check(machine: &Machine) -> Outcome {
     if let Some(line) = machine.job_events.first(JobEvent::ImexFailed) {
@@ -40,7 +43,7 @@ fn check(machine: &Machine) -> Outcome {
         HostEvent::FabricManager(state) => Some(*state),
         _ => None,
     });
-    let service = service.last().map(|&(state, seen)| (state, &seen.first));
+    let service = service.last().map(|&(state, seen)| (state, &seen.first)).filter(|_| !has_switch_trays(machine));
     let not_ready = machine.job_events.first(JobEvent::SystemNotReady);
     let is_on_switch_board =
         |gpu: &Gpu| GpuLinks::is_on_board(gpu) && gpu.known_arch() >= Some(GpuArch::Sm(80)) && !gpu.is_amd();
@@ -55,20 +58,26 @@ fn check(machine: &Machine) -> Outcome {
         .or_else(|| {
             not_ready.map(|_| {
                 start(
+                    machine,
                     Finding::error("CUDA is not ready because the NVSwitch fabric has not been set up")
                         .confidence(Confidence::Likely),
                 )
             })
         })
-        .or_else(|| machine.job_events.first(JobEvent::NvlsFailed).map(broken_multicast));
+        .or_else(|| machine.job_events.first(JobEvent::NvlsFailed).map(|line| broken_multicast(machine, line)));
+    let is_registered = |gpu: &Gpu| matches!(gpu.state.fabric.value(), Some(FabricState::Unhealthy(_)));
+    let probe =
+        if has_switch_trays(machine) || machine.gpus.iter().any(is_registered) { SHOW_HEALTH } else { SHOW_STATE };
     match finding {
-        Some(finding) => Outcome::of([finding.evidence(not_ready).confirm(SHOW_STATE).explains(&[
+        Some(finding) => Outcome::of([finding.evidence(not_ready).confirm(probe).explains(&[
             "nvlink-down",
             "p2p-unsupported",
             "gpu-count-mismatch",
         ])]),
         None if service.is_some() || machine.gpus.iter().any(|gpu| gpu.state.fabric.is_known()) => Outcome::PASSED,
-        None if has_switches => Outcome::needs("the service's state", "systemctl status nvidia-fabricmanager"),
+        None if has_switches && !has_switch_trays(machine) => {
+            Outcome::needs("the service's state", "systemctl status nvidia-fabricmanager")
+        }
         None => Outcome::NOT_APPLICABLE,
     }
 }
@@ -81,41 +90,82 @@ fn by_service(machine: &Machine, state: FabricManager) -> Option<Finding> {
         .map_or("the driver's exact version".to_owned(), |driver| format!("version {driver}"));
     let install =
         Fix::new(format!("install nvidia-fabricmanager of {version}, and upgrade the two together from now on"));
-    Some(start(match state {
-        FabricManager::Running | FabricManager::NotNeeded => return None,
-        FabricManager::VersionMismatch => {
-            Finding::error("Fabric Manager is of another version than the driver").fix(install)
-        }
-        FabricManager::NotInstalled => Finding::error("Fabric Manager is not installed").fix(install),
-        FabricManager::Stopped => Finding::error("Fabric Manager is not running"),
-        FabricManager::Failed => {
-            Finding::error("Fabric Manager has failed").because("/var/log/fabricmanager.log says why.")
-        }
-    }))
+    Some(start(
+        machine,
+        match state {
+            FabricManager::Running | FabricManager::NotNeeded => return None,
+            FabricManager::VersionMismatch => {
+                Finding::error("Fabric Manager is of another version than the driver").fix(install)
+            }
+            FabricManager::NotInstalled => Finding::error("Fabric Manager is not installed").fix(install),
+            FabricManager::Stopped => Finding::error("Fabric Manager is not running"),
+            FabricManager::Failed => {
+                Finding::error("Fabric Manager has failed").because("/var/log/fabricmanager.log says why.")
+            }
+        },
+    ))
 }
 
+fn has_switch_trays(machine: &Machine) -> bool {
+    machine.gpus.iter().any(Gpu::is_on_superchip)
+}
+
+/// The worst state, and the GPUs that are in it. MIG suspends a GPU's registration.
 fn by_registration(machine: &Machine) -> Option<Finding> {
-    let unready = machine
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.state.fabric.value().is_some_and(|state| state != FabricState::Ready))
-        .collect_vec();
+    let gpus = || machine.gpus.iter().filter(|gpu| !gpu.is_in_mig_mode());
+    let worst = gpus().filter_map(|gpu| gpu.state.fabric.value()).max()?;
+    let is_as_bad = |state| state == worst || state >= FabricState::InProgress;
+    let unready = gpus().filter(|gpu| gpu.state.fabric.value().is_some_and(is_as_bad)).collect_vec();
     let names = gpu_names::gpus(machine, unready.clone());
-    let finding = match unready.first()?.state.fabric.value()? {
+    let finding = match worst {
+        FabricState::Ready => return None,
         FabricState::Degraded => {
             Finding::warning(format!("the NVSwitch fabric gives {names} less than full bandwidth"))
                 .fix(ports::physical_fix(unready[0]))
         }
-        FabricState::Failed => start(Finding::error(format!("{names} failed to join the NVSwitch fabric"))),
-        _ => start(Finding::error(format!("the NVSwitch fabric is not set up for {names}"))),
+        FabricState::Unhealthy(fault) => unhealthy(machine, fault, &names, unready[0]),
+        FabricState::Failed => start(machine, Finding::error(format!("{names} failed to join the NVSwitch fabric"))),
+        _ => start(machine, Finding::error(format!("the NVSwitch fabric is not set up for {names}"))),
     };
     Some(finding.subjects(gpu_names::subjects(machine, unready.clone())).evidence(unready[0].state.fabric.source()))
 }
 
-fn start(finding: Finding) -> Finding {
-    finding
-        .breaks()
-        .fix(Fix::new("run `sudo systemctl enable --now nvidia-fabricmanager`; its version must be the driver's"))
+fn unhealthy(machine: &Machine, fault: FabricFault, names: &str, first: &Gpu) -> Finding {
+    let manager = if has_switch_trays(machine) { "NMX-C, on the switch trays," } else { "Fabric Manager" };
+    let read_log = Fix::new(format!("keep jobs off the node, and see what {manager} has logged of these GPUs"));
+    let recovering = |what| {
+        Finding::warning(format!("the NVSwitch fabric is recovering from {what} of {names}"))
+            .fix(Fix::new("look again in a few minutes; if it has not passed, drain the node and reset its GPUs"))
+    };
+    match fault {
+        FabricFault::RouteRecovery => recovering("a lost route"),
+        FabricFault::TimeoutRecovery => recovering("a timed-out access"),
+        FabricFault::RouteUnhealthy => {
+            Finding::error(format!("the NVSwitch fabric has an unhealthy route for {names}"))
+                .fix(read_log)
+                .fix(ports::physical_fix(first))
+        }
+        FabricFault::TooFewLinks => Finding::error(format!("too few NVLinks join {names} to the NVSwitch fabric"))
+            .fix(ports::physical_fix(first)),
+        FabricFault::NoPartition => Finding::error(format!("no partition of the NVSwitch fabric holds {names}"))
+            .fix(Fix::new(format!("have {manager} put the GPUs into a partition, then reset them"))),
+        FabricFault::Misconfigured => {
+            Finding::error(format!("the NVSwitch fabric does not accept the firmware, identity or place of {names}"))
+                .fix(read_log)
+        }
+    }
+}
+
+fn start(machine: &Machine, finding: Finding) -> Finding {
+    const ENABLE: &str = "run `sudo systemctl enable --now nvidia-fabricmanager`; its version must be the driver's";
+    let needs_subnet_manager = machine.gpus.iter().any(|gpu| matches!(gpu.known_arch(), Some(GpuArch::Sm(100..110))));
+    finding.breaks().fix(Fix::new(match () {
+        () if has_switch_trays(machine) => {
+            "check that the rack's switch trays are up and that NMX-C runs on them; the node itself runs no Fabric Manager".into()
+        }
+        () if needs_subnet_manager => format!("install nvlsm, load the ib_umad module, and {ENABLE}"),
+        () => ENABLE.to_owned(),
+    }))
 }
 
 fn without_imex(source: &Source) -> Finding {
@@ -135,16 +185,17 @@ fn without_imex(source: &Source) -> Finding {
         .confirm("nvidia-imex-ctl -N; ls /dev/nvidia-caps-imex-channels")
 }
 
-fn broken_multicast(source: &Source) -> Finding {
+fn broken_multicast(machine: &Machine, source: &Source) -> Finding {
+    let reset = match has_switch_trays(machine) {
+        true => "reboot; or run `sudo nvidia-smi -r`",
+        false => "reboot; or stop nvidia-fabricmanager, run `sudo nvidia-smi -r`, and start it again",
+    };
     Finding::error("NVLink multicast could not be set up, as after a restart of Fabric Manager without a GPU reset")
         .confidence(Confidence::Likely)
         .breaks()
         .evidence([source])
         .because("An NCCL that is much newer than the driver fails the same way.")
-        .fix(
-            Fix::new("reboot; or stop nvidia-fabricmanager, run `sudo nvidia-smi -r`, and start it again")
-                .risk("it ends every job on the node"),
-        )
+        .fix(Fix::new(reset).risk("it ends every job on the node"))
         .fix(
             Fix::new("meanwhile, set NCCL_NVLS_ENABLE=0")
                 .risk("large all-reduces lose about a quarter of their speed")
@@ -175,6 +226,25 @@ mod tests {
         let line =
             "NCCL WARN MNNVL (cliqueSize 8) is available but not working on this system. Check the IMEX configuration";
         assert!(check(&RULE, line)[0].fix[0].action.starts_with("start nvidia-imex"));
+    }
+
+    #[test]
+    fn the_fix_suits_the_board_or_the_rack() {
+        let fix = |model| {
+            let paste = format!("GPU 00000000:18:00.0\nProduct Name : NVIDIA {model}\nFabric\nState : In Progress");
+            check(&RULE, &paste).remove(0).fix.remove(0).action
+        };
+        assert!(fix("H200").starts_with("run `sudo systemctl") && fix("B200").starts_with("install nvlsm"));
+        assert!(fix("GB200").contains("NMX-C") && !fix("GB200").contains("systemctl"));
+    }
+
+    #[test]
+    fn each_line_of_the_fabric_s_health_counts() {
+        let health = |line| check(&RULE, &format!("Fabric\nState : Completed\nStatus : Success\nHealth\n{line}")).len();
+        let faults =
+            ["Route Unhealthy : True", "Access Timeout Recovery : True", "Incorrect Configuration : No Partition"];
+        assert_eq!(faults.map(health), [1; 3]);
+        assert_eq!(["Route Unhealthy : False", "Incorrect Configuration : None"].map(health), [0; 2]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 mod fabric_manager;
 mod logged_links;
+mod mig_mode;
+mod nvlink_domain;
 mod nvlink_down;
 mod nvlink_errors;
 mod nvlink_slow;
@@ -16,6 +18,8 @@ pub static RULES: &[&Rule] = &[
     &nvlink_slow::RULE,
     &nvlink_errors::RULE,
     &fabric_manager::RULE,
+    &nvlink_domain::RULE,
+    &mig_mode::RULE,
     &xgmi_absent::RULE,
     &xgmi_degraded::RULE,
 ];

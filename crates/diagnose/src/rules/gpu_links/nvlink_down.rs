@@ -46,12 +46,20 @@ struct Count<'a> {
 
 fn check(machine: &Machine) -> Outcome {
     let links = GpuLinks::of(machine);
-    let nvidia = machine.gpus.iter().enumerate().filter(|(_, gpu)| !gpu.is_amd());
+    // MIG takes a GPU's links down, and with them those of peers that are wired straight to it.
+    let has_mig = machine.gpus.iter().any(Gpu::is_in_mig_mode);
+    let is_judged = |&(_, gpu): &(usize, &Gpu)| {
+        !gpu.is_amd()
+            && !gpu.is_in_mig_mode()
+            && (!has_mig || machine.gpus.len() > 4 && GpuLinks::is_on_board(gpu) || gpu.is_on_superchip())
+    };
+    let nvidia = machine.gpus.iter().enumerate().filter(is_judged);
     let counts =
         nvidia.filter_map(|(at, gpu)| by_port(machine, gpu).or_else(|| by_peer(machine, &links, at))).collect_vec();
+    let wiring = Wiring::of(&links, machine.gpus.len());
     let short = counts
         .iter()
-        .filter_map(|count| Some((count, expected(machine, &links, count, &counts).filter(|&it| count.working < it)?)))
+        .filter_map(|count| Some((count, expected(machine, wiring, count, &counts).filter(|&it| count.working < it)?)))
         .collect_vec();
     let has_links = ports::may_have_nvlink(machine) || counts.iter().any(|count| count.working > 0);
     if let Some(finding) = counts.is_empty().then(|| logged_links::missing(machine)).flatten() {
@@ -59,7 +67,7 @@ fn check(machine: &Machine) -> Outcome {
     }
     match short.first() {
         Some(&(_, expected)) => Outcome::of([finding(machine, &short.iter().map(|it| it.0).collect_vec(), expected)]),
-        None if !has_links => Outcome::NOT_APPLICABLE,
+        None if !has_links || has_mig && counts.is_empty() => Outcome::NOT_APPLICABLE,
         None if counts.is_empty() => Outcome::needs("the links' state", "nvidia-smi nvlink -s"),
         None => Outcome::PASSED,
     }
@@ -108,14 +116,27 @@ fn by_peer<'a>(machine: &'a Machine, links: &GpuLinks, at: usize) -> Option<Coun
     Some(Count { gpu, working: direct + links.to_switch(at), is_whole, source: Some(source) })
 }
 
-fn expected(machine: &Machine, links: &GpuLinks, count: &Count<'_>, all: &[Count<'_>]) -> Option<u32> {
+/// What the links of all GPUs together show of how the machine is wired.
+#[derive(Clone, Copy)]
+struct Wiring {
+    is_whole_board: bool,
+    has_only_pairs: bool,
+}
+
+impl Wiring {
+    fn of(links: &GpuLinks, gpus: usize) -> Self {
+        let peers_of = |at| (0..gpus).filter(|&other| other != at && links.between(at, other) > 0).count();
+        let is_all_to_all = (0..gpus).filter(|&at| peers_of(at) + 2 >= gpus).count() + 1 >= gpus && gpus > 3;
+        let is_wide_mesh = is_all_to_all && (0..gpus).tuple_combinations().any(|(a, b)| links.between(a, b) >= 4);
+        let is_whole_board = gpus >= 8 && (0..gpus).any(|at| peers_of(at) > 2) || is_wide_mesh;
+        Self { is_whole_board, has_only_pairs: (0..gpus).all(|at| peers_of(at) <= 1) }
+    }
+}
+
+fn expected(machine: &Machine, wiring: Wiring, count: &Count<'_>, all: &[Count<'_>]) -> Option<u32> {
     let gpus = machine.gpus.len();
     let twins = all.iter().filter(|other| other.gpu.model() == count.gpu.model());
     let most = twins.map(|twin| twin.working).max()?;
-    let peers_of = |at| (0..gpus).filter(|&other| other != at && links.between(at, other) > 0).count();
-    let is_all_to_all = (0..gpus).filter(|&at| peers_of(at) + 2 >= gpus).count() + 1 >= gpus && gpus > 3;
-    let is_wide_mesh = is_all_to_all && (0..gpus).tuple_combinations().any(|(a, b)| links.between(a, b) >= 4);
-    let is_whole_board = gpus >= 8 && (0..gpus).any(|at| peers_of(at) > 2) || is_wide_mesh;
     let is_switched_era = count.gpu.known_arch() >= Some(GpuArch::Sm(80));
     match count.gpu.spec().map(|spec| spec.links) {
         Some(None) => None,
@@ -130,7 +151,7 @@ fn expected(machine: &Machine, links: &GpuLinks, count: &Count<'_>, all: &[Count
         }
         Some(Some(rated)) if is_switched_era && count.is_whole => Some(rated.count),
         None if is_odd_pattern(count) => Some(count.gpu.ports.len() as u32),
-        _ if is_whole_board || count.working > 0 && (0..gpus).all(|at| peers_of(at) <= 1) => Some(most),
+        _ if wiring.is_whole_board || count.working > 0 && wiring.has_only_pairs => Some(most),
         _ => None,
     }
 }

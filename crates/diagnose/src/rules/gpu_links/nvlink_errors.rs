@@ -20,7 +20,8 @@ pub static RULE: Rule = Rule {
     summary: "an NVLink gathers CRC, replay or recovery errors",
     explanation: "The receiving end counts CRC errors and the sending end replays; a recovery stops the link to train it \
         again. The limits are those of NVIDIA's DCGM: any new replay or recovery fails, CRC errors fail from 100 a \
-        second, and so does a bit error rate above 1e-12. Small counts that do not grow are left from link training.",
+        second, and so does a bit error rate above 1e-12. From Blackwell on, any new damaged or dropped packet fails. \
+        Small counts that do not grow are left from link training.",
     remedy: "Reseat the bridge, or power-cycle a baseboard. A link that errs again is a repair for the vendor.",
     symptom: false,
     topic: Topic::Machine,

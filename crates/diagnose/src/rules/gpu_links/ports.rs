@@ -35,6 +35,10 @@ pub fn physical_fix(gpu: &Gpu) -> Fix {
         Some(LinkLayout::Bridge) => {
             Fix::new("power off and reseat every bridge; all the connectors of a pair of cards need one")
         }
+        Some(LinkLayout::Board) if gpu.nvlink_domain.is_known() && gpu.is_on_superchip() => Fix::new(
+            "drain the node and power-cycle it; if the fault returns, have the vendor check its tray's seating, the \
+            cable cartridge and the switch tray",
+        ),
         Some(LinkLayout::Board) => Fix::new(
             "drain the node and power-cycle it; if the fault returns, have the vendor reseat or replace the module",
         ),

@@ -109,7 +109,8 @@ fn from_timeouts(context: &Context<'_>) -> Option<Finding> {
         Some(Absence::Silent(silent)) if silent.len() == 1 && !stall.is_at_start && (waiting > 2 || is_barrier) => {
             let (who, subjects) = ranks_with_hosts(context, &silent);
             let is_clear = waiting > 2 || preparing.is_some();
-            Finding::error(format!("{who} reports no timeout, unlike every other rank"))
+            let finding = Finding::error(format!("{who} reports no timeout, unlike every other rank"));
+            Finding { rests_on_silence: true, ..finding }
                 .confidence(if is_clear { Confidence::Likely } else { Confidence::Possible })
                 .because("It may also have been stopped or killed, or its lines may be missing from this input.")
                 .subjects(subjects)
@@ -145,13 +146,20 @@ fn from_timeouts(context: &Context<'_>) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::{check, job_samples::*};
+    use crate::rules::{check, job_samples::*, serving::samples::diagnosis};
 
     fn tally(rank: u32, enqueued: u32) -> String {
         format!(
             "[rank{rank}]:[PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received a dump signal due to a collective timeout \
              from rank 0. Last enqueued NCCL work: {enqueued}, last completed NCCL work: 89.\n"
         )
+    }
+
+    #[test]
+    fn the_timeout_is_still_shown_where_only_silence_accuses_a_rank() {
+        let has_hang = |log: &str| diagnosis(log).findings.iter().any(|it| it.rule == "hang");
+        let others = joined(4) + &timeouts([0, 1, 3], 90, 64);
+        assert_eq!([has_hang(&others), has_hang(&(others.clone() + &tally(2, 89)))], [true, false]);
     }
 
     #[test]

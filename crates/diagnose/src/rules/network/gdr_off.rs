@@ -52,7 +52,7 @@ fn check(context: &Context<'_>) -> Outcome {
         if let Some(finding) = stops_nvshmem(cluster, host) {
             return Outcome::of([finding]);
         }
-        let may_be_off = span != Span::OneNode && host.nccl.gpu_direct.value() != Some(true) && !has_peer_memory(host);
+        let may_be_off = span != Span::OneNode && host.nccl.gpu_direct.value() != Some(true) && !host.has_peer_memory();
         if let Some(finding) = refused_peer_memory(host, &timeline)
             .filter(|it| may_be_off && (it.is_alarm() || !host.nccl.gpu_direct.is_known()))
         {
@@ -78,7 +78,7 @@ fn check(context: &Context<'_>) -> Outcome {
                 Outcome::of([finding.confirm(Probe::FULL_LOG)])
             }
             None if host.nccl.gpu_direct.is_known() => Outcome::of(partly(host)),
-            None if rdma_ports(host).any(|nic| nic.gpu_direct.is_known()) || has_peer_memory(host) => Outcome::PASSED,
+            None if rdma_ports(host).any(|nic| nic.gpu_direct.is_known()) || host.has_peer_memory() => Outcome::PASSED,
             None => needs_log(),
         }
     })
@@ -118,12 +118,8 @@ fn missing_support(host: &Machine) -> Option<&Source> {
         .find_map(|nic| nic.gpu_direct.source())
         .filter(|_| rdma_ports(host).all(|nic| nic.gpu_direct.value() != Some(true)));
     // DMA-BUF, which needs no module, needs the open driver.
-    let lacks_both = host.software.open_kernel_module.value() == Some(false) && !has_peer_memory(host);
+    let lacks_both = host.software.open_kernel_module.value() == Some(false) && !host.has_peer_memory();
     in_log.or(in_dump).or(host.software.module_listing.as_ref().filter(|_| lacks_both))
-}
-
-fn has_peer_memory(host: &Machine) -> bool {
-    ["nvidia_peermem", "nv_peer_mem"].iter().any(|name| host.software.modules.contains_key(*name))
 }
 
 fn is_turned_off(variables: &Variables) -> bool {

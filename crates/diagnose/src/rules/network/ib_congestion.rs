@@ -108,6 +108,8 @@ fn judge(readings: &[Reading<'_>]) -> Outcome {
             Probe::steps("read them again while a job runs"),
         );
     }
+    let is_full = |reading: &Reading<'_>| reading.counter.is_stuck() && reading.counter.growth() == Some(0);
+    let has_full_counter = readings.iter().any(is_full);
     let (losses, waits): (Vec<&Reading<'_>>, Vec<_>) =
         readings.iter().partition(|reading| LOSSES.contains(&reading.name));
     let losing = losses.into_iter().filter(|reading| reading.counter.growth() >= Some(HARMFUL_LOSSES)).collect_vec();
@@ -123,6 +125,10 @@ fn judge(readings: &[Reading<'_>]) -> Outcome {
     let findings = lost
         .map(|finding| finding.confidence(Confidence::Likely))
         .or(held.map(|finding| finding.confidence(Confidence::Possible)));
+    if findings.is_none() && has_full_counter {
+        let reset = Probe::steps("clear them with `perfquery -R`, and read them twice while a job runs");
+        return Outcome::needs("port counters that have not stopped at their maximum", reset);
+    }
     Outcome::of(findings.map(|finding| {
         finding.confirm(Probe::steps("ib_write_bw -a between the same two nodes, while no other job runs"))
     }))
@@ -146,6 +152,11 @@ fn waits_much(reading: &Reading<'_>) -> bool {
 mod tests {
     use super::RULE;
     use crate::rules::{fabric::samples::*, is_unchecked, job_samples::*};
+
+    #[test]
+    fn a_counter_that_has_stopped_is_no_quiet_port() {
+        assert!(crate::rules::harness::is_unchecked(&RULE, &readings("PortXmitDiscards", &[65535, 65535])));
+    }
 
     #[test]
     fn across_a_fabric_waiting_is_a_note_and_discards_blame_no_cable() {

@@ -48,7 +48,10 @@ fn check(context: &Context<'_>, machine: &Machine) -> Outcome {
     let is_seen = machine.nccl.transports.contains_key(&Transport::P2p);
     let trusts_stock = !is_seen && peers::trouble(context, machine).is_none();
     let lacks = |pair: &&GpuPair<'_>| {
-        !pair.is_linked() && pair.has_p2p() == Some(false) && (pair.facts.p2p.is_known() || trusts_stock)
+        !pair.gpus.iter().any(|gpu| gpu.is_in_mig_mode())
+            && !pair.is_linked()
+            && pair.has_p2p() == Some(false)
+            && (pair.facts.p2p.is_known() || trusts_stock)
     };
     let refused = pairs.iter().filter(lacks).collect_vec();
     if let Some(source) = machine.job_events.first(JobEvent::P2pRefused).filter(|_| refused.is_empty()) {

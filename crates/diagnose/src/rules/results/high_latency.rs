@@ -9,6 +9,7 @@ use crate::{
     finding::{Action, Confidence, Finding, Fix, Probe, Severity, Topic},
     outcome::Outcome,
     rule::Rule,
+    rules::software::scratch_reclaim,
 };
 
 pub static RULE: Rule = Rule {
@@ -30,10 +31,11 @@ const LARGEST_SMALL: Bytes = Bytes::kib(32);
 const MARGIN: f64 = 3.0;
 
 fn check<'a>(context: &'a Context<'a>) -> Outcome {
-    each_run(context, judge)
+    let on_mi200 = scratch_reclaim::fix_for_latency(context);
+    each_run(context, |run| judge(run, on_mi200.as_ref()))
 }
 
-fn judge(run: &Run<'_>) -> Outcome {
+fn judge(run: &Run<'_>, first_fix: Option<&Fix>) -> Outcome {
     if run.shares_a_gpu() || run.measured.rows.iter().filter(|row| row.size <= LARGEST_SMALL).nth(2).is_none() {
         return Outcome::NOT_APPLICABLE;
     }
@@ -47,7 +49,7 @@ fn judge(run: &Run<'_>) -> Outcome {
     Outcome::of((*excess > MARGIN).then(|| {
         // Only all-reduce has published latencies to hold the prediction to.
         let is_calibrated = run.measured.collective == Some(Collective::AllReduce);
-        Finding::new(
+        let finding = Finding::new(
             if is_calibrated { Severity::Warning } else { Severity::Note },
             format!(
                 "{} of {} takes {}, where at most {} is expected",
@@ -58,11 +60,15 @@ fn judge(run: &Run<'_>) -> Outcome {
             ),
         )
         .confidence(Confidence::Likely)
-        .evidence([&row.source])
-        .fix(Fix::new(
-            "look for ranks that share a CPU core, another process on a GPU, a fallback to TCP, or debug logging",
-        ))
-        .confirm(Probe::FULL_LOG)
+        .evidence([&row.source]);
+        first_fix
+            .cloned()
+            .into_iter()
+            .fold(finding, Finding::fix)
+            .fix(Fix::new(
+                "look for ranks that share a CPU core, another process on a GPU, a fallback to TCP, or debug logging",
+            ))
+            .confirm(Probe::FULL_LOG)
     }))
 }
 

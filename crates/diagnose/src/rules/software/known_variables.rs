@@ -2,7 +2,7 @@
 
 /// Whether NCCL, or something that ships with it, reads `NCCL_<name>`.
 pub fn is_known(name: &str) -> bool {
-    names().chain(OF_OTHERS.split(' ')).any(|known| known == name)
+    names().chain([OF_RCCL, OF_OTHERS].into_iter().flat_map(|list| list.split(' '))).any(|known| known == name)
 }
 
 /// The known name that a slip of at most two keys would turn into this one.
@@ -15,6 +15,9 @@ pub fn nearest(name: &str) -> Option<&'static str> {
 fn names() -> impl Iterator<Item = &'static str> {
     OF_NCCL.split(' ')
 }
+
+/// What RCCL's manual lists beyond NCCL's names and its inspector's.
+const OF_RCCL: &str = "BOOTSTRAP_BIDIR_ALLGATHER ENV_JSON_FILE LIBIBVERBS_SO RINGS_REMAP";
 
 /// Set by container images, build scripts, PyTorch and nccl-tests.
 const OF_OTHERS: &str =

@@ -9,6 +9,7 @@ mod env_ignored;
 mod ipc_unavailable;
 mod known_bug;
 mod known_variables;
+pub(super) mod scratch_reclaim;
 mod settings;
 mod single_rank;
 mod version_mismatch;
@@ -23,6 +24,7 @@ pub static RULES: &[&Rule] = &[
     &duplicate_gpu::RULE,
     &single_rank::RULE,
     &env_disables_p2p::RULE,
+    &scratch_reclaim::RULE,
     &env_harmful::RULE,
     &env_ignored::RULE,
 ];

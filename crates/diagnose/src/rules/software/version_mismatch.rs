@@ -100,13 +100,13 @@ fn check(context: &Context<'_>) -> Outcome {
     if let Some(finding) = logged {
         return Outcome::of([finding.explains(&["transport-mismatch", "network-blocked", "wrong-interface"])]);
     }
-    let has_run = has_results(cluster);
+    let (has_run, has_job) = (has_results(cluster), has_job_output(cluster));
     context.each_host(|host| match version_of(host) {
         _ if has_run => Outcome::PASSED,
         Some((version, source)) => Outcome::of(
             within_host(host, version).map(|finding| finding.confidence(Confidence::Likely).evidence([source])),
         ),
-        None if host.gpus.is_empty() && !has_job_output(cluster) => Outcome::NOT_APPLICABLE,
+        None if host.gpus.is_empty() && !has_job => Outcome::NOT_APPLICABLE,
         None => needs_log(),
     })
 }

@@ -4,7 +4,9 @@ use std::mem;
 
 use busbw_model::{
     Bytes, Counter, Fact, Machine, PciId, PcieGen, Source,
-    machine::{Device, FabricState, Gpu, GpuProcess, GpuVendor, MemorySign, PcieCounter, Throttle},
+    machine::{
+        Device, FabricFault, FabricState, Gpu, GpuProcess, GpuVendor, MemorySign, NvlinkDomain, PcieCounter, Throttle,
+    },
 };
 use itertools::Itertools;
 
@@ -46,6 +48,12 @@ pub enum Field {
     /// One of the lines that can show a sign, told apart by a word of its name.
     Health(MemorySign, &'static str),
     RecoveryAction,
+    /// A line that says whether this fault is there.
+    FabricFault(FabricFault),
+    FabricConfiguration,
+    Clique,
+    Cluster,
+    Mig,
     NoProcesses,
     ProcessId,
     ProcessType,
@@ -61,6 +69,8 @@ pub struct Inventory {
     earlier: Listings,
     /// The last process is a display client, which disturbs no measurement.
     skips_process: bool,
+    /// The halves of the GPU's NVLink domain, which come in either order.
+    domain: (Option<String>, Option<u32>),
 }
 
 impl Inventory {
@@ -89,6 +99,7 @@ impl Inventory {
     /// Ends the current GPU.
     pub fn next_gpu(&mut self) {
         let mut gpu = mem::take(&mut self.gpu);
+        self.domain = (None, None);
         // A GPU at work, in one of its fast states, has no reason to save power on its link.
         let state = &gpu.state;
         if state.utilization_percent.value() >= Some(50) && state.performance_state.value().is_none_or(|it| it <= 2) {
@@ -140,6 +151,16 @@ impl Inventory {
             }
             Field::Bar => gpu.bar = mebibytes(value, source),
             Field::Memory => gpu.memory = mebibytes(value, source),
+            Field::Mig => gpu.mig = Fact::new(value == "Enabled", source),
+            Field::Cluster | Field::Clique => {
+                match field {
+                    Field::Cluster => self.domain.0 = Some(value.to_owned()),
+                    _ => self.domain.1 = value.parse().ok(),
+                }
+                let domain = self.domain.0.as_ref().zip(self.domain.1);
+                gpu.nvlink_domain =
+                    Fact::maybe(domain.and_then(|(cluster, clique)| NvlinkDomain::new(cluster, clique)), source);
+            }
             _ => {}
         }
     }
@@ -177,7 +198,11 @@ impl Inventory {
             Field::FabricStatus if state.fabric.value() == Some(FabricState::Ready) && value != "Success" => {
                 state.fabric = Fact::new(FabricState::Failed, source);
             }
-            Field::FabricBandwidth if value == "Degraded" => state.fabric = Fact::new(FabricState::Degraded, source),
+            Field::FabricBandwidth | Field::FabricFault(_) | Field::FabricConfiguration => {
+                if let Some(worse) = fabric_health(field, value).filter(|&it| Some(it) > state.fabric.value()) {
+                    state.fabric = Fact::new(worse, source);
+                }
+            }
             Field::NoProcesses => state.processes = Fact::new(Vec::new(), source),
             Field::ProcessId | Field::ProcessType | Field::ProcessName => self.process(field, value, source),
             _ => {}
@@ -235,6 +260,22 @@ fn fabric_state(value: &str) -> Option<FabricState> {
         "Completed" => Some(FabricState::Ready),
         _ => None,
     }
+}
+
+/// What one line of the fabric's health finds wrong.
+fn fabric_health(field: Field, value: &str) -> Option<FabricState> {
+    let value = value.to_ascii_lowercase();
+    let fault = match field {
+        Field::FabricBandwidth => return (value == "degraded").then_some(FabricState::Degraded),
+        Field::FabricFault(fault) => (value == "true").then_some(fault)?,
+        _ if value.contains("partition") => FabricFault::NoPartition,
+        _ if value.contains("insufficient") => FabricFault::TooFewLinks,
+        _ => ["incorrect", "incompatible", "invalid"]
+            .iter()
+            .any(|it| value.contains(it))
+            .then_some(FabricFault::Misconfigured)?,
+    };
+    Some(FabricState::Unhealthy(fault))
 }
 
 /// The number is whole, so a mark before three digits is a spreadsheet's grouping.

@@ -90,6 +90,10 @@ impl Links {
             self.inventory.machine.events.record(event, &line.source());
             return Some(());
         }
+        if text.starts_with("MIG ") && text.contains("(UUID: MIG-") {
+            self.inventory.set(Field::Mig, "Enabled", &line.source());
+            return Some(());
+        }
         let (name, count) = text.split_once(':')?;
         self.inventory.set(Field::Errors(pcie_counter(name)?), count, &line.source());
         Some(())
@@ -126,6 +130,13 @@ fn port_counter(name: &str) -> Option<GpuPortCounter> {
         "CRC Errors" | "CRC FLIT Errors" => GpuPortCounter::Crc,
         "ECC Errors" => GpuPortCounter::Ecc,
         "Effective Errors" => GpuPortCounter::Uncorrected,
+        "Malformed packet Errors" | "Malformed Packet Errors" => GpuPortCounter::Malformed,
+        "Buffer overrun Errors" => GpuPortCounter::Overrun,
+        "Rx Errors" => GpuPortCounter::Receive,
+        "Rx remote Errors" => GpuPortCounter::Remote,
+        "Rx General Errors" => GpuPortCounter::HeaderMismatch,
+        "Local link integrity Errors" => GpuPortCounter::Integrity,
+        "Symbol Errors" => GpuPortCounter::Symbol,
         _ => return None,
     })
 }

@@ -1,6 +1,9 @@
 //! `nvidia-smi -q`, whole or as `-d` and `grep` leave it.
 
-use busbw_model::{BusId, LogTime, Source, machine::PcieCounter};
+use busbw_model::{
+    BusId, LogTime, Source,
+    machine::{FabricFault, PcieCounter},
+};
 
 use super::fields::{Field, Inventory, health, throttle};
 use crate::{
@@ -111,7 +114,7 @@ impl Query {
 }
 
 /// The headings that start an excerpt.
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "BAR1 Memory Usage",
     "Clocks Event Reasons",
     "Clocks Throttle Reasons",
@@ -120,6 +123,7 @@ const HEADINGS: [&str; 12] = [
     "GPU Link Info",
     "Health",
     "Link Width",
+    "MIG Mode",
     "PCIe Generation",
     "Remapped Rows",
     "Retired Pages",
@@ -158,6 +162,13 @@ fn field(heading: &str, key: &str, value: &str) -> Option<Field> {
         ("Fabric", "State") => Field::FabricState,
         ("Fabric", "Status") => Field::FabricStatus,
         ("Health", "Bandwidth") => Field::FabricBandwidth,
+        (_, "Route Recovery in progress") => Field::FabricFault(FabricFault::RouteRecovery),
+        (_, "Route Unhealthy") => Field::FabricFault(FabricFault::RouteUnhealthy),
+        (_, "Access Timeout Recovery") => Field::FabricFault(FabricFault::TimeoutRecovery),
+        (_, "Incorrect Configuration") => Field::FabricConfiguration,
+        (_, "CliqueId") => Field::Clique,
+        (_, "ClusterUUID") => Field::Cluster,
+        ("MIG Mode", "Current") => Field::Mig,
         (_, "Processes") if value == "None" => Field::NoProcesses,
         ("Processes", "Process ID") => Field::ProcessId,
         ("Processes", "Type") => Field::ProcessType,

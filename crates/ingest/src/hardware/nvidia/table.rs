@@ -22,7 +22,7 @@ impl Reader for Table {
         if !text.starts_with('|') && !text.starts_with("NVIDIA-SMI") {
             return Claim::NotMine;
         }
-        let readers = [Self::banner, Self::identity, Self::readings, Self::process];
+        let readers = [Self::banner, Self::identity, Self::readings, Self::mig_mode, Self::process];
         let source = line.source();
         claim(readers.into_iter().find_map(|read| read(self, text, &source)))
     }
@@ -70,6 +70,13 @@ impl Table {
         let (_, values) = row.captures(text)?.extract::<5>();
         let fields = [Field::Celsius, Field::PerformanceState, Field::MemoryUsed, Field::Memory, Field::Utilization];
         fields.into_iter().zip(values).for_each(|(field, value)| self.inventory.set(field, value, source));
+        Some(())
+    }
+
+    fn mig_mode(&mut self, text: &str, source: &Source) -> Option<()> {
+        self.inventory.gpu.index?;
+        let (_, [mode]) = pattern!(r"^\|\s*\|\s*\|\s*(Enabled|Disabled)\*?\s*\|$").captures(text)?.extract();
+        self.inventory.set(Field::Mig, mode, source);
         Some(())
     }
 

@@ -1,6 +1,6 @@
 //! `nvidia-smi -q -x`.
 
-use busbw_model::machine::PcieCounter;
+use busbw_model::machine::{FabricFault, PcieCounter};
 use roxmltree::Node;
 
 use super::fields::{Field, Inventory, health, throttle};
@@ -57,6 +57,13 @@ fn field(node: Node<'_, '_>) -> Option<Field> {
         ("fabric", "state") => Field::FabricState,
         ("fabric", "status") => Field::FabricStatus,
         ("health", "bandwidth") => Field::FabricBandwidth,
+        ("health", "route_recovery_in_progress") => Field::FabricFault(FabricFault::RouteRecovery),
+        ("health", "route_unhealthy") => Field::FabricFault(FabricFault::RouteUnhealthy),
+        ("health", "access_timeout_recovery") => Field::FabricFault(FabricFault::TimeoutRecovery),
+        ("health", "incorrect_configuration") => Field::FabricConfiguration,
+        ("fabric", "cliqueId") => Field::Clique,
+        ("fabric", "clusterUuid") => Field::Cluster,
+        ("mig_mode", "current_mig") => Field::Mig,
         ("process_info", "pid") => Field::ProcessId,
         ("process_info", "type") => Field::ProcessType,
         ("process_info", "process_name") => Field::ProcessName,

@@ -1,8 +1,8 @@
 //! Makes one list of GPUs and one of NICs from sources that name them differently.
 
 use busbw_model::{
-    BusId, Conflicts, Fact, Machine, Merge,
-    machine::{DeviceRef, Gpu, Nic, PciClass, PciDevice, PcieLink},
+    BusId, Conflicts, Fact, LineRate, Machine, Merge,
+    machine::{DeviceRef, Gpu, GpuArch, LinkLayer, Nic, PciClass, PciDevice, PcieLink},
 };
 use itertools::Itertools;
 
@@ -81,6 +81,25 @@ pub fn settle_nics(machine: &mut Machine) {
         if let Some(device) = nic.bus_id.and_then(|bus_id| machine.pci.get(bus_id)) {
             nic.numa_node.merge(device.numa_node.clone(), &mut Conflicts::default());
         }
+    }
+    mark_switch_ports(machine);
+}
+
+/// From the HGX B200 on, the host manages the NVSwitches through one adapter with four slow InfiniBand functions.
+/// Only root can read the mark in its product data.
+fn mark_switch_ports(machine: &mut Machine) {
+    const FASTEST: LineRate = LineRate(100.0);
+    let has_bridge = |gpu: &Gpu| matches!(gpu.known_arch(), Some(GpuArch::Sm(100..110))) && !gpu.is_on_superchip();
+    if !machine.gpus.iter().any(has_bridge) {
+        return;
+    }
+    let adapter = |nic: &Nic| {
+        let is_slow = nic.rate.value().is_none_or(|rate| rate <= FASTEST);
+        Some(nic.bus_id?.first_function()).filter(|_| is_slow && nic.link_layer.value() == Some(LinkLayer::InfiniBand))
+    };
+    let functions = machine.nics.iter().filter_map(adapter).counts();
+    if let Ok((&bridge, _)) = functions.iter().filter(|&(_, &count)| count == 4).exactly_one() {
+        machine.nics.iter_mut().for_each(|nic| nic.manages_switches |= adapter(nic) == Some(bridge));
     }
 }
 

@@ -46,6 +46,12 @@ pub struct Exit {
 }
 
 impl Exits {
+    /// The limit that has been reached, if any, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        (self.entries.len().max(self.by_child.len() + self.displaced.len()).max(self.signalled.len()) >= MOST_EXITS)
+            .then_some((MOST_EXITS, "ends of processes"))
+    }
+
     /// Takes the line if it gives the host or the rank of an entry in torchrun's summary.
     pub fn take_field(&mut self, line: &Line<'_>, launches: &mut Launches) -> bool {
         let text = line.text.trim_start();

@@ -97,6 +97,9 @@ impl Info<'_> {
             _ => return None,
         };
         self.host.machine.nccl.transports.entry(transport).or_insert_with(|| self.line.source());
+        if via.starts_with("P2P/MNNVL") {
+            learn(&mut self.host.machine.nccl.rack_links, self.line, || Some(true));
+        }
         let (network, route) = via.strip_prefix("NET/")?.split_once('/')?;
         self.network(network);
         let flags = route.trim_start_matches(|c: char| c.is_ascii_digit() || matches!(c, '(' | ')'));
@@ -173,7 +176,7 @@ impl Info<'_> {
             Some(known) if ranks[known].group_size < Some(size) => {
                 (ranks[known].rank, ranks[known].group_size) = (rank.rank, Some(size));
             }
-            None if ranks.len() < limits::GPUS_PER_HOST => {
+            None if ranks.len() <= limits::GPUS_PER_HOST => {
                 ranks.push(Rank { group_size: Some(size), source: self.line.source(), ..rank });
             }
             _ => {}
@@ -328,10 +331,8 @@ impl Info<'_> {
     }
 
     fn set_variable(&mut self, name: &str, value: &str) -> Option<()> {
-        /// NCCL has about 300.
-        const MOST_VARIABLES: usize = 1000;
         let variables = &mut self.host.machine.software.variables;
-        if variables.get(name).is_none() && variables.iter().count() < MOST_VARIABLES {
+        if variables.get(name).is_none() && variables.count() <= limits::VARIABLES {
             variables.set(name, value, &self.line.source());
         }
         Some(())

@@ -28,6 +28,12 @@ pub struct Launches {
 }
 
 impl Launches {
+    /// The limit that has been reached, if any, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        (self.stated.len().max(self.tasks_of_ranks.len()).max(self.hosts_of_tasks.len()) >= MOST_RANKS)
+            .then_some((MOST_RANKS, "places of ranks"))
+    }
+
     /// Notes who wrote a line.
     pub fn note_writer(&mut self, line: &Line<'_>, origin: &Origin) {
         if self.tasks_of_ranks.len() < MOST_RANKS {

@@ -159,6 +159,14 @@ impl NcclLogs {
             let message = format!("names more than {} hosts; give one job's log", limits::HOSTS);
             return Some(Found::problem(&self.file, message));
         }
+        let is_crowded = hosts.iter().any(|host| host.ranks.len() > limits::GPUS_PER_HOST);
+        let of_ranks = is_crowded.then_some((limits::GPUS_PER_HOST, "GPUs on one host"));
+        let reached = self.reports.limit_reached().or(self.step_times.limit_reached()).or(of_ranks);
+        let problems = Vec::from_iter(reached.map(|(limit, what)| {
+            let message =
+                format!("reaches the limit of {limit} {what}, and any more were passed over; give a part of it");
+            busbw_model::InputProblem::unread(self.file.to_string(), message)
+        }));
         self.count_nodes(&hosts);
         super::setup::add_from_messages(&self.reports.events, &mut self.job);
         self.job.step_logs = std::mem::take(&mut self.step_times).finish();
@@ -170,7 +178,7 @@ impl NcclLogs {
         if self.has_log_lines || has_steps {
             self.reports.events.merge(self.reports.logged_errors, &mut Conflicts::default());
         }
-        let mut evidence = Evidence { job: self.job, ..Evidence::default() };
+        let mut evidence = Evidence { job: self.job, problems, ..Evidence::default() };
         for mut host in hosts.drain(..) {
             settle_network(&mut host);
             host.machine.name = host.host_name();

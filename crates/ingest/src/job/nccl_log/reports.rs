@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use busbw_model::{
-    ConnectError, FrameworkEvent, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress, Role,
-    Sighting, Source, Wording, first_bytes, job::Job, place::SilentPeer,
+    ConnectError, EventKind, FrameworkEvent, JobEvent, LogTime, Moment, Observations, Origin, ProcessFailure, Progress,
+    Role, Sighting, Source, Wording, first_bytes, job::Job, place::SilentPeer,
 };
 
 use super::{
@@ -45,6 +45,14 @@ pub struct Reports {
 }
 
 impl Reports {
+    /// The first limit that has been reached, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        let of_events =
+            (self.events.len() > JobEvent::MOST_ENTRIES).then_some((JobEvent::MOST_ENTRIES, "different messages"));
+        let of_parts = self.watchdog.limit_reached().or(self.exits.limit_reached()).or(self.launches.limit_reached());
+        of_parts.or(self.tracebacks.limit_reached()).or(of_events)
+    }
+
     /// Takes the line if it belongs to a longer record and is no message of its own, as the code in a traceback.
     pub fn take_part(&mut self, line: &Line<'_>, progress: &mut Observations<Progress>) -> bool {
         match failures::data_bar_is_full(line.text) {

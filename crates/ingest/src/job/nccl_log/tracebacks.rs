@@ -17,6 +17,7 @@ pub struct Tracebacks {
     /// How each process's next traceback has been announced, and on which line.
     announced: BTreeMap<Origin, (Kind, u32)>,
     latest_line: u32,
+    has_overflowed: bool,
 }
 
 pub struct Traceback {
@@ -39,6 +40,11 @@ pub enum Kind {
 }
 
 impl Tracebacks {
+    /// The limit that has been reached, if any, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        (self.has_overflowed).then_some((MOST_OPEN, "tracebacks at once"))
+    }
+
     /// Takes the line if it is part of a traceback, other than the exception that ends it.
     pub fn take(&mut self, line: &Line<'_>, origin: impl Fn() -> Origin) -> bool {
         let text = line.text.trim_start();
@@ -86,6 +92,7 @@ impl Tracebacks {
             None => Kind::Root,
         };
         self.latest_line = line.number;
+        self.has_overflowed |= self.open.len() >= MOST_OPEN;
         if self.open.len() < MOST_OPEN {
             let new = || Traceback { start: line.source(), kind, own_code: None, frame_indent: None };
             self.open.entry(origin).or_insert_with(new);

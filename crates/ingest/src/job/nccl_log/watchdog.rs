@@ -29,10 +29,15 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
+    /// The limit that has been reached, if any, and what it counts.
+    pub fn limit_reached(&self) -> Option<(usize, &'static str)> {
+        (self.count.max(self.tallies.len()) >= MOST_WAITS).then_some((MOST_WAITS, "reports of watchdogs"))
+    }
+
     pub fn read(&mut self, line: &Line<'_>, sighting: &Sighting) {
         let (text, origin, time) = (line.text, &sighting.origin, sighting.moment.time);
         let source = || Source { time, ..line.source() };
-        if self.count >= MOST_WAITS || self.tallies.len() >= MOST_WAITS {
+        if self.limit_reached().is_some() {
             return;
         }
         let broken_off = self.broken_off.take().filter(|(number, ..)| line.number.abs_diff(*number) <= 2);

@@ -1,12 +1,14 @@
 //! Finds each rail's speed, and the leaf on which each host should have it.
 
+use std::cmp::Ordering;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{CabledHost, HostKind, HostPort, hosts::adapter};
 use crate::{
     commonest,
-    fabric::{Fabric, Link, NodeId, NodeKind},
+    fabric::{Fabric, Link, LinkSpeed, NodeId, NodeKind},
 };
 
 /// Fewer hosts make no majority.
@@ -25,13 +27,24 @@ pub(super) fn find(fabric: &Fabric, hosts: &mut [CabledHost], kinds: &mut [HostK
             let speeds = hosts.iter().filter_map(|host| fabric[host.on_rail(at)?.cable].speed);
             rail.speed = commonest(speeds).map(|(speed, _)| speed);
         }
-        let usual = commonest(kind.rails.iter().filter_map(|rail| rail.speed)).map(|(speed, _)| speed.rate());
-        let fast = kind.rails.iter().filter(|rail| rail.speed.map(|it| it.rate()) >= usual).count();
-        // Seven fast ports beside one slow one are a set of eight.
-        let is_set = fast.is_power_of_two() || fast.is_multiple_of(4) || !kind.rails.len().is_power_of_two();
-        for rail in kind.rails.iter_mut().filter(|_| is_set) {
-            rail.carries_jobs = rail.speed.map(|it| it.rate()) >= usual;
-        }
+        find_those_for_jobs(kind);
+    }
+}
+
+/// Beside a set of like ports, such as eight, the slower or other ones are for storage or management.
+fn find_those_for_jobs(kind: &mut HostKind) {
+    let usual = commonest(kind.rails.iter().filter_map(|rail| rail.speed)).map(|(speed, _)| speed);
+    let is_set = |count: usize| count.is_power_of_two() || count.is_multiple_of(4);
+    let is_whole_set = is_set(kind.rails.len());
+    let is_for_jobs =
+        |speed: Option<LinkSpeed>| match speed.map(LinkSpeed::rate).partial_cmp(&usual.map(LinkSpeed::rate)) {
+            Some(Ordering::Greater) => true,
+            Some(Ordering::Equal) => speed == usual || is_whole_set,
+            _ => false,
+        };
+    // Seven fast ports beside one slow one are a set of eight.
+    if is_set(kind.rails.iter().filter(|rail| is_for_jobs(rail.speed)).count()) || !kind.rails.len().is_power_of_two() {
+        kind.rails.iter_mut().for_each(|rail| rail.carries_jobs = is_for_jobs(rail.speed));
     }
 }
 

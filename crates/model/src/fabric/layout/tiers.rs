@@ -16,6 +16,8 @@ pub(super) fn find(fabric: &Fabric) -> (Vec<Option<Place>>, bool) {
     // What hangs below the spines of one pod is a leaf, and what joins pods is a core.
     let pods = families(fabric, &switches, &tiers);
     let is_leaf_too = |&switch: &NodeId| match tiers[switch.index()] {
+        // It leads on to a pod with few hosts.
+        Some(2) if fabric.trunks_of(switch).any(|link| tiers[link.to.index()] == Some(3)) => false,
         Some(2) => {
             let spines = fabric.trunks_of(switch).filter(|link| tiers[link.to.index()] == Some(1));
             let leaf_below = |spine| fabric.trunks_of(spine).find(|link| tiers[link.to.index()] == Some(0));

@@ -1,8 +1,8 @@
 //! An order of the devices that depends on the machine's shape, not on their numbers.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 
-use itertools::Itertools;
+use foldhash::{HashMap, HashSet, quality::FixedState};
 
 use super::Graph;
 
@@ -22,7 +22,8 @@ impl Graph {
         let mut keys: Vec<Option<ShapeKey>> = vec![None; colours.len()];
         for round in 0.. {
             self.refine(&mut colours);
-            let counts = colours.iter().copied().counts();
+            let mut counts = HashMap::<u64, usize>::default();
+            colours.iter().for_each(|&colour| *counts.entry(colour).or_default() += 1);
             for (key, &colour) in keys.iter_mut().zip(&colours).filter(|(_, colour)| counts[colour] == 1) {
                 key.get_or_insert((round, colour));
             }
@@ -50,7 +51,7 @@ impl Graph {
                 around[edge.from] = around[edge.from].wrapping_add(seen);
             }
             colours.iter_mut().zip(around).for_each(|(colour, around)| *colour = fingerprint((*colour, around)));
-            let now = colours.iter().unique().count();
+            let now = colours.iter().collect::<HashSet<_>>().len();
             if now <= distinct {
                 return;
             }
@@ -61,7 +62,5 @@ impl Graph {
 
 /// A hash that is the same in every run.
 pub fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    FixedState::default().hash_one(value)
 }

@@ -38,10 +38,18 @@ impl Builder<'_> {
         let is_rack_scale = |gpu: &Gpu| {
             gpu.spec().is_some_and(|spec| spec.pcie.is_none() && matches!(spec.arch, GpuArch::Sm(100..120)))
         };
-        if (2..=NODES_IN_NVLINK_DOMAIN).contains(&self.scenario.nodes) && gpus.iter().all(is_rack_scale) {
-            let assumed = "the nodes are trays of one NVLink rack";
-            self.graph.multi_node_nvlink = self.guesses.pick([false, true, true], assumed, "an NCCL_DEBUG=INFO log");
-        }
+        let may_be_one_rack =
+            (2..=NODES_IN_NVLINK_DOMAIN).contains(&self.scenario.nodes) && gpus.iter().all(is_rack_scale);
+        self.graph.multi_node_nvlink = match self.scenario.shares_nvlink {
+            _ if self.scenario.variables.number("NCCL_MNNVL_ENABLE") == Some(0) => false,
+            Some(is_shared) => is_shared && self.scenario.nodes > 1,
+            None if may_be_one_rack => self.guesses.pick(
+                [false, true, true],
+                "the nodes are trays of one NVLink rack",
+                "an NCCL_DEBUG=INFO log",
+            ),
+            None => false,
+        };
     }
 
     /// Joins GPUs to the CPU that they share a package or NVLink with.

@@ -7,6 +7,9 @@ mod rings;
 mod summary;
 mod transport;
 
+use std::rc::Rc;
+
+use busbw_model::job::Transport;
 pub(super) use packing::Channel;
 pub(super) use paths::Path;
 pub use paths::PathType;
@@ -25,7 +28,7 @@ use crate::Scenario;
 pub(super) struct Plan {
     pub graph: Graph,
     /// All GPUs, before any split.
-    pub whole: Connections,
+    pub whole: Rc<Connections>,
     /// Usually one. NCCL splits a node whose NICs are wider than the way between its GPUs.
     pub groups: Vec<Group>,
     /// Whether rings leave through NICs.
@@ -34,18 +37,21 @@ pub(super) struct Plan {
 
 #[derive(Clone, Debug)]
 pub(super) struct Group {
-    pub connections: Connections,
+    pub connections: Rc<Connections>,
     pub rings: Rings,
 }
 
 impl Plan {
     pub fn new(scenario: &Scenario, guesses: &mut Guesses) -> Self {
         let graph = Graph::build(scenario, guesses);
-        let whole = Connections::new(scenario, &graph, (0..graph.gpus.len()).collect(), true);
+        let whole = Rc::new(Connections::new(scenario, &graph, (0..graph.gpus.len()).collect(), true));
         let members = whole.groups(&graph);
         let with_nics = members.len() > 1 || (scenario.nodes > 1 && !graph.multi_node_nvlink);
+        let stays_whole = members.len() == 1
+            && (with_nics || whole.between.iter().flatten().all(|link| link.transport != Transport::Net));
         let group = |gpus| {
-            let connections = Connections::new(scenario, &graph, gpus, with_nics);
+            let connections =
+                if stays_whole { whole.clone() } else { Connections::new(scenario, &graph, gpus, with_nics).into() };
             let logged = logged_rings(scenario).filter(|_| !with_nics);
             let rings = logged.unwrap_or_else(|| Rings::search(scenario, &graph, &connections, with_nics));
             Group { connections, rings }

@@ -2,13 +2,14 @@
 
 use busbw_model::{Bandwidth, machine::Cpu};
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::{
     paths::{Path, PathType},
     release::INTEL_SURCHARGE,
     transport::{Connections, widest},
 };
-use crate::prediction::graph::{EdgeId, Graph, Medium};
+use crate::prediction::graph::{EdgeId, Graph, Medium, Node};
 
 /// Rounding must not cost a link its last channel.
 const SLACK: f64 = 1e-3;
@@ -46,7 +47,23 @@ pub enum Crossing {
 /// A step of a ring, with what it takes from each link for a speed of 1.
 struct Step {
     kind: PathType,
-    charges: Vec<(EdgeId, f64)>,
+    charges: Charges,
+}
+
+type Charges = SmallVec<[(EdgeId, f64); 6]>;
+
+/// A step, by its place in one of the tables of [`Steps`].
+#[derive(Clone, Copy)]
+enum StepId {
+    Between(usize, usize),
+    Send(usize, usize),
+    Receive(usize, usize),
+}
+
+/// Steps that begin on the same link, the nearest type first.
+struct Outlet {
+    first: EdgeId,
+    steps: Vec<StepId>,
 }
 
 /// A group's possible steps, worked out once for all attempts.
@@ -61,6 +78,10 @@ pub struct Steps {
     /// Each NIC with a GPU at which a ring from it may start, most promising first.
     entries: Vec<(usize, usize)>,
     nic_order: Vec<usize>,
+    /// For each GPU the NICs, by the type and then the length of the way there.
+    nearest_exits: Vec<Vec<usize>>,
+    /// For each GPU the ways out of it, and after them the ways in from the NICs, if rings use any.
+    outlets: Vec<Vec<Outlet>>,
 }
 
 impl Steps {
@@ -84,7 +105,7 @@ impl Steps {
             .flat_map(nearest_gpus)
             .sorted_by_key(|&entry| (receive(entry).kind, nearness(receive(entry))))
             .collect();
-        Self {
+        let mut steps = Self {
             capacity: graph.edges.iter().map(|edge| edge.planned.0).collect(),
             between: group.between.iter().map(|row| row.iter().map(|link| step(&link.path)).collect()).collect(),
             send: group.to_nic.iter().map(|row| row.iter().map(|link| step(&link.send)).collect()).collect(),
@@ -93,7 +114,35 @@ impl Steps {
             gpu_order,
             entries,
             nic_order,
+            nearest_exits: Vec::new(),
+            outlets: Vec::new(),
+        };
+        let nearest_exits =
+            |sends: &Vec<Step>| (0..nics).sorted_by_key(|&nic| (sends[nic].kind, sends[nic].charges.len())).collect();
+        steps.nearest_exits = steps.send.iter().map(nearest_exits).collect();
+        let leaving = |gpu| {
+            let to_peers = (0..count).map(move |to| StepId::Between(gpu, to));
+            steps.by_first_link(to_peers.chain((0..nics).map(move |nic| StepId::Send(gpu, nic))))
+        };
+        let entering = steps.by_first_link(steps.entries.iter().map(|&(nic, gpu)| StepId::Receive(gpu, nic)));
+        steps.outlets = (0..count).map(leaving).chain((nics > 0).then_some(entering)).collect();
+        steps
+    }
+
+    fn step(&self, id: StepId) -> &Step {
+        match id {
+            StepId::Between(from, to) => &self.between[from][to],
+            StepId::Send(gpu, nic) => &self.send[gpu][nic],
+            StepId::Receive(gpu, nic) => &self.receive[gpu][nic],
         }
+    }
+
+    fn by_first_link(&self, steps: impl Iterator<Item = StepId>) -> Vec<Outlet> {
+        let keyed = steps.filter_map(|id| Some((self.step(id).charges.first()?.0, self.step(id).kind, id)));
+        let keyed = keyed.sorted_by_key(|&(first, kind, _)| (first, kind)).collect_vec();
+        let outlet =
+            |alike: &[(EdgeId, _, StepId)]| Outlet { first: alike[0].0, steps: alike.iter().map(|it| it.2).collect() };
+        keyed.chunk_by(|a, b| a.0 == b.0).map(outlet).collect()
     }
 
     /// The most channels found within `limits`, or none if they are too few.
@@ -141,20 +190,34 @@ impl Steps {
     }
 }
 
-fn charges(graph: &Graph, path: &Path) -> Vec<(EdgeId, f64)> {
+fn charges(graph: &Graph, path: &Path) -> Charges {
     let edges = || path.edges.iter().map(|&id| (id, &graph.edges[id]));
     let from_gpu = edges().next().is_some_and(|(_, edge)| graph.is_gpu(edge.from));
     let is_surcharged = from_gpu && path.kind == PathType::Phb && matches!(graph.cpu, Some(Cpu::Intel { .. }));
-    let mut charges = Vec::new();
+    let mut charges = Charges::new();
     for (id, edge) in edges() {
         charges.push((id, if is_surcharged && matches!(edge.medium, Medium::Pcie(_)) { INTEL_SURCHARGE } else { 1.0 }));
         charges.extend(edge.also_loads.map(|shared| (shared, 1.0)));
         // An older GPU answers a NIC's writes with traffic of its own.
-        if !from_gpu && graph.gpus.iter().any(|gpu| gpu.node == edge.to && gpu.sm() < 80) {
+        if !from_gpu && matches!(graph.nodes[edge.to], Node::Gpu(gpu) if graph.gpus[gpu].sm() < 80) {
             charges.push((id ^ 1, 0.125));
         }
     }
     charges
+}
+
+/// Some of a group's GPUs, of which there are at most [`MOST_GPUS`](crate::prediction::MOST_GPUS).
+#[derive(Clone, Copy)]
+struct GpuSet(u128);
+
+impl GpuSet {
+    fn of(gpus: &[usize]) -> Self {
+        Self(gpus.iter().fold(0, |set, gpu| set | 1 << gpu))
+    }
+
+    fn has(self, gpu: usize) -> bool {
+        self.0 >> gpu & 1 == 1
+    }
 }
 
 /// A depth-first search with a budget of steps, so that it is repeatable.
@@ -167,7 +230,7 @@ struct Packer<'a> {
     budget: usize,
 }
 
-impl<'a> Packer<'a> {
+impl Packer<'_> {
     fn add_channel(&mut self) {
         if self.channels.len() > self.best.len() {
             self.best = self.channels.clone();
@@ -196,13 +259,18 @@ impl<'a> Packer<'a> {
         }
         let repeat = self.channels.last().filter(|_| self.limits.identical).map(|previous| previous.order[order.len()]);
         let exit = entry.and_then(|entry| self.best_exit(order, entry));
+        let visited = GpuSet::of(order);
         let unvisited = steps.neighbours[last]
             .iter()
             .copied()
-            .filter(|next| !order.contains(next) && repeat.is_none_or(|gpu| gpu == *next));
+            .filter(|&next| !visited.has(next) && repeat.is_none_or(|gpu| gpu == next));
         // The GPU from which the ring leaves best is kept for the end.
-        let (sooner, later): (Vec<_>, Vec<_>) = unvisited.partition(|&next| Some(next) != exit);
-        for next in sooner.into_iter().chain(later) {
+        let (sooner, later) =
+            (unvisited.clone().filter(|&next| Some(next) != exit), unvisited.filter(|&next| Some(next) == exit));
+        for next in sooner.chain(later) {
+            if self.is_done() {
+                return;
+            }
             order.push(next);
             self.with(&steps.between[last][next], self.limits.between_gpus, |packer| {
                 if entry.is_none_or(|entry| packer.can_leave(order, entry)) {
@@ -223,7 +291,8 @@ impl<'a> Packer<'a> {
         let Some(entry) = entry else {
             return self.with(&steps.between[last][order[0]], self.limits.between_gpus, |packer| finish(packer, None));
         };
-        for exit in self.exits(entry).collect::<Vec<_>>() {
+        let only = self.only_exit(entry);
+        for &exit in only.as_ref().map_or(&steps.nic_order[..], std::slice::from_ref) {
             self.with(&steps.send[last][exit], self.limits.to_nics, |packer| finish(packer, Some((entry, exit))));
         }
     }
@@ -257,21 +326,26 @@ impl<'a> Packer<'a> {
             .filter(|_| self.limits.crossing == Crossing::Mirrored && self.channels.len() % 2 == 1)
     }
 
-    fn exits(&self, entry: usize) -> impl Iterator<Item = usize> + use<'a> {
-        let only = match self.limits.crossing {
+    /// The one NIC by which a ring must leave, if it has no choice.
+    fn only_exit(&self, entry: usize) -> Option<usize> {
+        match self.limits.crossing {
             Crossing::Never => Some(entry),
             Crossing::Mirrored | Crossing::Freely => self.mirrored().map(|(entry, _)| entry),
-        };
-        self.steps.nic_order.iter().copied().filter(move |&nic| only.is_none_or(|only| only == nic))
+        }
     }
 
-    /// The GPUs that could still end this ring, each with the type of its way out.
+    /// The GPUs that could still end this ring, each with its best way out.
     fn ways_out<'b>(&'b self, order: &'b [usize], entry: usize) -> impl Iterator<Item = (usize, &'b Step)> {
-        let is_full = order.len() == self.steps.between.len();
-        let may_end = move |gpu: &usize| if is_full { order.last() == Some(gpu) } else { !order.contains(gpu) };
-        let ends = self.steps.gpu_order.iter().copied().filter(may_end);
-        let ways = ends.flat_map(move |gpu| self.exits(entry).map(move |nic| (gpu, &self.steps.send[gpu][nic])));
-        ways.filter(|(_, step)| self.fits(step, self.limits.to_nics))
+        let (is_full, visited, only) =
+            (order.len() == self.steps.between.len(), GpuSet::of(order), self.only_exit(entry));
+        let may_end = move |gpu: &usize| if is_full { order.last() == Some(gpu) } else { !visited.has(*gpu) };
+        let best_way = move |gpu: usize| {
+            let nics = only.as_ref().map_or(&self.steps.nearest_exits[gpu][..], std::slice::from_ref);
+            let mut near =
+                nics.iter().map(|&nic| &self.steps.send[gpu][nic]).take_while(|step| step.kind <= self.limits.to_nics);
+            Some((gpu, near.find(|step| self.fits(step, self.limits.to_nics))?))
+        };
+        self.steps.gpu_order.iter().copied().filter(may_end).filter_map(best_way)
     }
 
     fn can_leave(&self, order: &[usize], entry: usize) -> bool {
@@ -285,25 +359,16 @@ impl<'a> Packer<'a> {
     /// An upper bound on further channels: each must leave every GPU, and come in by a NIC.
     fn room(&self) -> usize {
         let Limits { between_gpus, to_nics, speed, at_most, .. } = self.limits;
-        let through_first_links = |steps: &mut dyn Iterator<Item = &Step>| {
-            let mut firsts: Vec<EdgeId> = steps.filter_map(|step| Some(step.charges.first()?.0)).collect();
-            firsts.sort_unstable();
-            firsts.dedup();
-            firsts.into_iter().map(|edge| ((self.left[edge] + SLACK) / speed.0) as usize).sum::<usize>()
+        let fits = |&id: &StepId| {
+            self.fits(self.steps.step(id), if matches!(id, StepId::Between(..)) { between_gpus } else { to_nics })
         };
-        let nics = self.steps.nic_order.len();
-        let leaving = self.steps.between.iter().zip(&self.steps.send).map(|(peers, sends)| {
-            let sends = sends[..nics].iter().filter(|step| self.fits(step, to_nics));
-            through_first_links(&mut peers.iter().filter(|step| self.fits(step, between_gpus)).chain(sends))
-        });
-        let mut entries = self
-            .steps
-            .entries
-            .iter()
-            .map(|&(nic, gpu)| &self.steps.receive[gpu][nic])
-            .filter(|step| self.fits(step, to_nics));
-        let entering = if nics == 0 { at_most } else { through_first_links(&mut entries) };
-        leaving.fold(entering, usize::min)
+        let through = |outlet: &Outlet| {
+            let room = ((self.left[outlet.first] + SLACK) / speed.0) as usize;
+            let mut near = outlet.steps.iter().take_while(|&&id| self.steps.step(id).kind <= between_gpus.max(to_nics));
+            if room > 0 && near.any(fits) { room } else { 0 }
+        };
+        let rooms = self.steps.outlets.iter().map(|outlets| outlets.iter().map(through).sum());
+        rooms.fold(if self.steps.nic_order.is_empty() { at_most } else { usize::MAX }, usize::min)
     }
 
     /// Whether the steps that still fit can reach every GPU at all.

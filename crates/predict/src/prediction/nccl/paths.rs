@@ -1,8 +1,9 @@
 //! The route that NCCL takes between two nodes of the graph, and its type.
 
-use std::fmt;
+use std::{cell::OnceCell, fmt};
 
 use busbw_model::Bandwidth;
+use smallvec::SmallVec;
 
 use crate::prediction::graph::{Edge, EdgeId, Graph, Medium, Node, NodeId, UNLIMITED};
 
@@ -28,14 +29,19 @@ pub enum PathType {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Path {
-    pub edges: Vec<EdgeId>,
+    pub edges: SmallVec<[EdgeId; 6]>,
     pub kind: PathType,
     pub bandwidth: Bandwidth,
 }
 
-/// The path from every node to every GPU, port and CPU.
-pub struct Paths {
-    to: Vec<Vec<Path>>,
+/// The path from every node to each other, found when its target is first asked for.
+pub struct Paths<'a> {
+    graph: &'a Graph,
+    incoming: Vec<Vec<EdgeId>>,
+    /// By GPU, whether it can forward for a neighbour.
+    may_relay: Vec<bool>,
+    to: Vec<OnceCell<Vec<Path>>>,
+    nearest_cpu: Vec<OnceCell<Option<NodeId>>>,
 }
 
 impl PathType {
@@ -55,48 +61,48 @@ impl fmt::Display for PathType {
 }
 
 impl Path {
-    const NONE: Self = Self { edges: Vec::new(), kind: PathType::Dis, bandwidth: Bandwidth(0.0) };
+    const NONE: Self = Self { edges: SmallVec::new_const(), kind: PathType::Dis, bandwidth: Bandwidth(0.0) };
 
     pub fn then(&self, next: &Self) -> Self {
-        let edges = [&self.edges[..], &next.edges[..]].concat();
+        let edges = self.edges.iter().chain(&next.edges).copied().collect();
         Self { edges, kind: self.kind.max(next.kind), bandwidth: self.bandwidth.min(next.bandwidth) }
     }
 }
 
-impl Paths {
+impl<'a> Paths<'a> {
     /// `may_relay` says which GPUs can forward for a neighbour.
-    pub fn new(graph: &Graph, may_relay: impl Fn(usize) -> bool) -> Self {
-        let mut incoming = vec![Vec::new(); graph.nodes.len()];
+    pub fn new(graph: &'a Graph, may_relay: impl Fn(usize) -> bool) -> Self {
+        let count = graph.nodes.len();
+        let mut incoming = vec![Vec::new(); count];
         for (id, edge) in graph.edges.iter().enumerate() {
             incoming[edge.to].push(id);
         }
-        let paths_to = |(target, node): (NodeId, &Node)| match node {
-            Node::Cpu(_) | Node::Gpu(_) | Node::Port(_) => towards(graph, &incoming, target, &may_relay),
-            Node::Switch(_) | Node::NvSwitch | Node::NicCard => Vec::new(),
-        };
-        Self { to: graph.nodes.iter().enumerate().map(paths_to).collect() }
+        let may_relay = (0..graph.gpus.len()).map(may_relay).collect();
+        Self { graph, incoming, may_relay, to: vec![OnceCell::new(); count], nearest_cpu: vec![OnceCell::new(); count] }
     }
 
     pub fn between(&self, from: NodeId, to: NodeId) -> &Path {
-        &self.to[to][from]
+        &self.to[to].get_or_init(|| towards(self.graph, &self.incoming, to, &self.may_relay))[from]
     }
 
     /// The path by way of the CPU nearest to `anchor`.
-    pub fn through_cpu(&self, graph: &Graph, from: NodeId, anchor: NodeId, to: NodeId) -> Path {
-        let cpus = (0..graph.nodes.len()).filter(|&node| graph.is_cpu(node));
+    pub fn through_cpu(&self, from: NodeId, anchor: NodeId, to: NodeId) -> Path {
+        let graph = self.graph;
         let is_own = |path: &Path| {
             !path.edges.iter().any(|&id| graph.edges[id].medium.joins_gpus() && graph.is_gpu(graph.edges[id].to))
         };
-        let nearest =
-            cpus.min_by_key(|&cpu| (!is_own(self.between(anchor, cpu)), self.between(anchor, cpu).edges.len()));
+        let nearest = self.nearest_cpu[anchor].get_or_init(|| {
+            let cpus = (0..graph.nodes.len()).filter(|&node| graph.is_cpu(node));
+            cpus.min_by_key(|&cpu| (!is_own(self.between(anchor, cpu)), self.between(anchor, cpu).edges.len()))
+        });
         nearest.map_or(Path::NONE, |cpu| self.between(from, cpu).then(self.between(cpu, to)))
     }
 }
 
 /// Searches breadth first from the target: the fewest hops win, then the widest.
-fn towards(graph: &Graph, incoming: &[Vec<EdgeId>], target: NodeId, may_relay: &impl Fn(usize) -> bool) -> Vec<Path> {
+fn towards(graph: &Graph, incoming: &[Vec<EdgeId>], target: NodeId, may_relay: &[bool]) -> Vec<Path> {
     let mut best = vec![Path::NONE; graph.nodes.len()];
-    best[target] = Path { edges: Vec::new(), kind: PathType::Loc, bandwidth: UNLIMITED };
+    best[target] = Path { edges: SmallVec::new_const(), kind: PathType::Loc, bandwidth: UNLIMITED };
     let mut frontier = vec![target];
     while !frontier.is_empty() {
         let mut next = Vec::new();
@@ -105,7 +111,7 @@ fn towards(graph: &Graph, incoming: &[Vec<EdgeId>], target: NodeId, may_relay: &
             let rest = &best[edge.to];
             if let (Node::Gpu(relay), false) = (graph.nodes[edge.to], edge.to == target) {
                 let is_forwarding = edge.medium.joins_gpus() && graph.is_gpu(edge.from) && rest.edges.len() == 1;
-                if !is_forwarding || !may_relay(relay) {
+                if !is_forwarding || !may_relay[relay] {
                     continue;
                 }
             }
@@ -116,7 +122,7 @@ fn towards(graph: &Graph, incoming: &[Vec<EdgeId>], target: NodeId, may_relay: &
             let was_relayed = old.edges.first().is_some_and(|&first| graph.is_gpu(graph.edges[first].to));
             let is_better =
                 bandwidth > old.bandwidth || (bandwidth == old.bandwidth && was_relayed && !graph.is_gpu(edge.to));
-            if is_new || (next.contains(&edge.from) && is_better) {
+            if is_new || (old.edges.len() == rest.edges.len() + 1 && is_better) {
                 let edges = std::iter::once(id).chain(rest.edges.iter().copied()).collect();
                 best[edge.from] = Path { edges, kind: extend(graph, edge, rest, target), bandwidth };
                 next.extend(is_new.then_some(edge.from));

@@ -67,12 +67,20 @@ impl NcclChoices {
         };
         let groups = plan.groups.iter().map(as_nccl).collect_vec();
         Self {
-            version: scenario.nccl_version(),
             gpu_paths: (0..count).tuple_combinations().map(|(a, b)| gpu_path(plan, &groups, a, b)).collect(),
             nic_paths: (0..count)
                 .cartesian_product(0..plan.graph.nics.len())
                 .map(|(gpu, nic)| nic_path(plan, &groups, gpu, nic))
                 .collect(),
+            ..Self::without_paths(plan, scenario)
+        }
+    }
+
+    pub(in crate::prediction) fn without_paths(plan: &Plan, scenario: &Scenario) -> Self {
+        Self {
+            version: scenario.nccl_version(),
+            gpu_paths: Vec::new(),
+            nic_paths: Vec::new(),
             ring: ring_summary(plan, &plan.groups[0], scenario),
             groups: plan.groups.iter().map(|group| group.connections.gpus.clone()).collect(),
             nvls: plan.has_nvls(scenario),

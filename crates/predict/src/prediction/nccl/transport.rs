@@ -7,7 +7,10 @@ use super::{
     paths::{Path, PathType, Paths},
     release,
 };
-use crate::{Scenario, prediction::graph::Graph};
+use crate::{
+    Scenario,
+    prediction::graph::{Graph, GraphGpu},
+};
 
 /// The connections within a set of GPUs that NCCL treats as one node.
 ///
@@ -56,8 +59,9 @@ struct Planner<'a> {
     scenario: &'a Scenario,
     graph: &'a Graph,
     gpus: &'a [usize],
-    paths: Paths,
-    with_nics: bool,
+    paths: Paths<'a>,
+    /// For each GPU of the graph, its widest route to a NIC under the same switches, if NICs may join GPUs.
+    to_close_nic: Vec<Bandwidth>,
 }
 
 impl Connections {
@@ -66,18 +70,21 @@ impl Connections {
     }
 
     pub fn taking_turns(scenario: &Scenario, graph: &Graph, gpus: Vec<usize>, with_nics: bool, turns: Turns) -> Self {
-        let forwards = !scenario.variables.is_on("NCCL_NVB_DISABLE");
-        let is_nvidia = |gpu: usize| !matches!(graph.gpus[gpu].arch, Some(GpuArch::Gfx(_)));
-        let paths = Paths::new(graph, |gpu| forwards && is_nvidia(gpu) && gpus.contains(&gpu));
-        let planner = Planner { scenario, graph, gpus: &gpus, paths, with_nics };
-        let between: Vec<Vec<_>> =
-            gpus.iter().map(|&a| gpus.iter().map(|&b| planner.connect(a, b)).collect()).collect();
-        let owners: Vec<_> = (0..graph.nics.len()).map(|nic| planner.owner(nic, turns)).collect();
+        let planner = Planner::new(scenario, graph, &gpus, with_nics);
+        let (between, owners) = (planner.connect_all(), planner.owners(turns));
         let to_nics = |(&gpu, peers): (&usize, &Vec<_>)| {
-            owners.iter().enumerate().map(|(nic, &owner)| planner.reach(gpu, peers, nic, owner)).collect()
+            let reads_directly = planner.reads_directly(gpu, peers);
+            let reach = |(nic, &owner)| planner.reach(gpu, peers, nic, owner, reads_directly);
+            owners.iter().enumerate().map(reach).collect()
         };
         let to_nic = gpus.iter().zip(&between).map(to_nics).collect();
         Self { gpus, between, to_nic }
+    }
+
+    /// Leaves the NICs out altogether.
+    pub fn among_gpus(scenario: &Scenario, graph: &Graph, gpus: Vec<usize>) -> Self {
+        let between = Planner::new(scenario, graph, &gpus, false).connect_all();
+        Self { to_nic: vec![Vec::new(); gpus.len()], gpus, between }
     }
 
     /// Where a GPU of the graph stands in the tables.
@@ -113,11 +120,31 @@ impl Connections {
     }
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(scenario: &'a Scenario, graph: &'a Graph, gpus: &'a [usize], with_nics: bool) -> Self {
+        let forwards = !scenario.variables.is_on("NCCL_NVB_DISABLE");
+        let is_nvidia = |gpu: usize| !matches!(graph.gpus[gpu].arch, Some(GpuArch::Gfx(_)));
+        let paths = Paths::new(graph, |gpu| forwards && is_nvidia(gpu) && gpus.contains(&gpu));
+        let log = &scenario.log.transports;
+        let is_ruled_out = scenario.variables.is_on("NCCL_NET_DISABLE_INTRA")
+            || (!log.is_empty() && !log.contains_key(&Transport::Net));
+        let nics = if with_nics && !is_ruled_out { &graph.nics[..] } else { &[] };
+        let to_close_nic = |gpu: &GraphGpu| {
+            let close =
+                nics.iter().map(|nic| paths.between(gpu.node, nic.node)).filter(|path| path.kind <= PathType::Pxb);
+            close.map(|path| path.bandwidth).fold(Bandwidth(0.0), Bandwidth::max)
+        };
+        Self { scenario, graph, gpus, to_close_nic: graph.gpus.iter().map(to_close_nic).collect(), paths }
+    }
+
+    fn connect_all(&self) -> Vec<Vec<GpuConnection>> {
+        self.gpus.iter().map(|&a| self.gpus.iter().map(|&b| self.connect(a, b)).collect()).collect()
+    }
+
     fn connect(&self, a: usize, b: usize) -> GpuConnection {
         let (from, to) = (self.graph.gpus[a].node, self.graph.gpus[b].node);
         let direct = self.paths.between(from, to);
-        let by_cpu = self.paths.through_cpu(self.graph, from, to, to);
+        let by_cpu = self.paths.through_cpu(from, to, to);
         let p2p = a == b || self.allows_p2p(a, b, direct.kind);
         let mut path = if p2p { direct.clone() } else { by_cpu.clone() };
         let is_spared = a == b || (p2p && direct.kind == PathType::Nvb);
@@ -154,43 +181,49 @@ impl Planner<'_> {
 
     /// Two GPUs talk through their NICs if each has a close one that is wider than their own route.
     fn prefers_network(&self, a: usize, b: usize, own: Bandwidth) -> bool {
-        let has_wider_nic = |gpu| {
-            let mut paths = (0..self.graph.nics.len()).map(|nic| self.to_nic(gpu, nic));
-            paths.any(|path| path.kind <= PathType::Pxb && path.bandwidth > own)
-        };
-        let log = &self.scenario.log.transports;
-        let is_ruled_out = self.scenario.variables.is_on("NCCL_NET_DISABLE_INTRA")
-            || (!log.is_empty() && !log.contains_key(&Transport::Net));
-        self.with_nics && !is_ruled_out && has_wider_nic(a) && has_wider_nic(b)
+        self.to_close_nic[a].min(self.to_close_nic[b]) > own
     }
 
     fn to_nic(&self, gpu: usize, nic: usize) -> &Path {
         self.paths.between(self.graph.gpus[gpu].node, self.graph.nics[nic].node)
     }
 
-    /// The GPU that relays for a NIC: its nearest GPUs take their nearest NICs in turn.
-    fn owner(&self, nic: usize, turns: Turns) -> Option<usize> {
+    /// The GPU that relays for each NIC: its nearest GPUs take their nearest NICs in turn.
+    fn owners(&self, turns: Turns) -> Vec<Option<usize>> {
         let graph = self.graph;
         let by_shape = |node: usize| (turns == Turns::ByShape).then(|| graph.shape[node]);
         let gpus = self.gpus.iter().copied().sorted_by_key(|&gpu| by_shape(graph.gpus[gpu].node));
         let nics = (0..graph.nics.len()).sorted_by_key(|&nic| by_shape(graph.nics[nic].node));
-        let nearest_gpus = widest(gpus, |gpu| self.to_nic(gpu, nic));
-        let its_turn =
-            |&gpu: &usize| widest(nics.clone(), |nic| self.to_nic(gpu, nic)).iter().position(|&near| near == nic);
-        let (willing, turns): (Vec<usize>, Vec<_>) =
-            nearest_gpus.iter().filter_map(|gpu| Some((*gpu, its_turn(gpu)?))).unzip();
-        Some(willing[turns.first()? % willing.len()])
+        let mut turn_of = vec![vec![None; graph.nics.len()]; graph.gpus.len()];
+        for &gpu in self.gpus {
+            let nearest = widest(nics.clone(), |nic| self.to_nic(gpu, nic));
+            nearest.into_iter().enumerate().for_each(|(turn, nic)| turn_of[gpu][nic] = Some(turn));
+        }
+        let owner = |nic: usize| {
+            let nearest_gpus = widest(gpus.clone(), |gpu| self.to_nic(gpu, nic));
+            let (willing, turns): (Vec<usize>, Vec<usize>) =
+                nearest_gpus.iter().filter_map(|&gpu| Some((gpu, turn_of[gpu][nic]?))).unzip();
+            Some(willing[turns.first()? % willing.len()])
+        };
+        (0..graph.nics.len()).map(owner).collect()
     }
 
-    fn reach(&self, gpu: usize, peers: &[GpuConnection], nic: usize, owner: Option<usize>) -> NicConnection {
+    fn reach(
+        &self,
+        gpu: usize,
+        peers: &[GpuConnection],
+        nic: usize,
+        owner: Option<usize>,
+        reads_directly: bool,
+    ) -> NicConnection {
         let (gpu_node, nic_node) = (self.graph.gpus[gpu].node, self.graph.nics[nic].node);
         let own = self.to_nic(gpu, nic);
         let to_peer = |peer: usize| self.gpus.iter().position(|&known| known == peer).map(|at| &peers[at].path);
         let relay = owner.filter(|&owner| {
             let theirs = self.to_nic(owner, nic);
             owner != gpu
-                && !self.scenario.variables.is_on("NCCL_PXN_DISABLE")
                 && theirs.kind <= PathType::Pxb
+                && !self.scenario.variables.is_on("NCCL_PXN_DISABLE")
                 && to_peer(owner).is_some_and(|path| path.kind == PathType::Nvl)
                 && (theirs.bandwidth > own.bandwidth || own.kind > PathType::Pxb)
         });
@@ -201,15 +234,15 @@ impl Planner<'_> {
             Some(first) => Path { kind: PathType::Pxn, ..first.then(&path) },
             None => path,
         };
-        let send_by_cpu = relayed(self.paths.through_cpu(self.graph, sender, sender, nic_node));
-        let receive_by_cpu = self.paths.through_cpu(self.graph, nic_node, gpu_node, gpu_node);
+        let send_by_cpu = relayed(self.paths.through_cpu(sender, sender, nic_node));
+        let receive_by_cpu = self.paths.through_cpu(nic_node, gpu_node, gpu_node);
         let (send, receive) = match !gpu_direct && own.kind < PathType::Phb {
             true => (send_by_cpu.clone(), receive_by_cpu.clone()),
             false => {
                 (relayed(self.paths.between(sender, nic_node).clone()), self.paths.between(nic_node, gpu_node).clone())
             }
         };
-        let gpu_direct_read = gpu_direct && self.reads_directly(gpu, peers);
+        let gpu_direct_read = gpu_direct && reads_directly;
         NicConnection {
             physical: own.kind,
             gpu_direct,
@@ -227,7 +260,7 @@ impl Planner<'_> {
         let logged = self.scenario.log.gpu_direct.value();
         let set = self.scenario.variables.get("NCCL_NET_GDR_LEVEL").and_then(PathType::from_level);
         let level = set
-            .or_else(|| nearest().filter(|&kind| logged == Some(true) && kind > PathType::Pxb))
+            .or_else(|| (logged == Some(true)).then(nearest)?.filter(|&kind| kind > PathType::Pxb))
             .unwrap_or(PathType::P2c);
         self.graph.gpus[gpu].gpu_direct && self.graph.nics[nic].gpu_direct && distance <= level
     }
