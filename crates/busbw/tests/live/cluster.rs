@@ -262,7 +262,6 @@ fn in_namespaces_under_the_gate() {
     let rig = Rig::new(1, "");
     let root = rig.path("").display().to_string();
     rig.write("node.toml", "busbw_machine = 1\n[[gpu]]\nmodel = 'L40S'");
-    // n3 lacks busbw, so nothing is known of it.
     let settings = format!(
         "BUSBW={BUSBW} BUSBW_EXPECT={root}/node.toml BUSBW_FLAGS='--sysroot {root}'
          export LD_LIBRARY_PATH={root}/lib BUSBW_TEST=gpus=1$(cat {root}/fault-$(hostname) 2>/dev/null)"

@@ -3,6 +3,8 @@
 mod route;
 mod tree;
 
+use std::collections::HashMap;
+
 use busbw_model::{
     BusId, CpuSet, HostName, LineRate, Machine, NumaNode,
     machine::{Device, Gpu, Nic, PathLabel},
@@ -87,8 +89,10 @@ impl Topology {
         }
     }
 
-    pub fn label(&self, a: &str, b: &str) -> Option<PathLabel> {
-        self.paths.iter().find(|path| (path.a == a && path.b == b) || (path.a == b && path.b == a))?.label
+    /// The label between two devices by their names, with the pairs indexed once.
+    pub fn labels(&self) -> impl Fn(&str, &str) -> Option<PathLabel> {
+        let labels: HashMap<_, _> = self.paths.iter().map(|path| ((&*path.a, &*path.b), path.label)).collect();
+        move |a, b| *labels.get(&(a, b)).or_else(|| labels.get(&(b, a)))?
     }
 }
 

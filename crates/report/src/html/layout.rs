@@ -51,7 +51,8 @@ pub(super) fn section(host: &Machine, marks: &Marks) -> Markup {
     let layout = Topology::of(host);
     let gpus = layout.gpus.iter().map(|gpu| format!("GPU{}", gpu.index)).collect_vec();
     let rows = gpus.iter().chain(layout.nics.iter().map(|nic| &nic.name)).cloned().collect_vec();
-    let cell = |row: usize, column: usize| match layout.label(&rows[row], &gpus[column]) {
+    let label = layout.labels();
+    let cell = |row: usize, column: usize| match label(&rows[row], &gpus[column]) {
         _ if row == column => Cell::default(),
         Some(label) => Cell { text: label.to_string(), heat: nearness(label), is_low: false },
         None => Cell { text: "?".into(), ..Cell::default() },

@@ -81,12 +81,13 @@ fn matrix(page: &mut Page, host: &Topology) {
     let gpus = host.gpus.iter().map(|gpu| format!("GPU{}", gpu.index)).collect_vec();
     let rows = gpus.iter().chain(host.nics.iter().map(|nic| &nic.name)).collect_vec();
     let label_width = rows.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(WIDTH / 2);
+    let label = host.labels();
     let per_block = (WIDTH - label_width) / CELL;
     for columns in gpus.chunks(gpus.len().div_ceil(gpus.len().div_ceil(per_block))) {
         let heading: String = columns.iter().map(|name| format!("{name:>CELL$}")).collect();
         page.line(&[(STRONG, &format!("{:label_width$}{heading}", ""))]);
         for row in &rows {
-            let cell = |column: &String| match host.label(row, column) {
+            let cell = |column: &String| match label(row, column) {
                 _ if column == *row => (FAINT, format!("{:>CELL$}", "X")),
                 Some(label) => (if label <= PathLabel::Pxb { ACCENT } else { PLAIN }, format!("{label:>CELL$}")),
                 None => (FAINT, format!("{:>CELL$}", "?")),

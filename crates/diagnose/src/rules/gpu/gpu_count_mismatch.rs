@@ -1,5 +1,7 @@
 //! Fewer GPUs than there should be.
 
+use std::collections::HashMap;
+
 use busbw_model::{
     Cluster, JobEvent, Machine,
     machine::GpuVendor,
@@ -30,12 +32,17 @@ pub static RULE: Rule = Rule {
     topic: Topic::Machine,
     action: Action::Investigate,
     watched: false,
-    check: |context| context.each_host(|machine| check(context, machine)),
+    check: |context| {
+        let usual = usual_counts(context.cluster);
+        context.each_host(|machine| check(context, machine, &usual))
+    },
 };
 
-fn check(context: &Context<'_>, machine: &Machine) -> Outcome {
-    let cluster = context.cluster;
-    match refused(context, machine).or_else(|| not_in_driver(machine)).or_else(|| fewer_than_peers(cluster, machine)) {
+/// For each model, the commonest number of GPUs and how many hosts have it.
+type UsualCounts<'a> = HashMap<Option<&'a str>, (usize, usize)>;
+
+fn check(context: &Context<'_>, machine: &Machine, usual: &UsualCounts<'_>) -> Outcome {
+    match refused(context, machine).or_else(|| not_in_driver(machine)).or_else(|| fewer_than_peers(usual, machine)) {
         Some(finding) if context.layers(machine).wsl.is_some() => Outcome::of([finding.confirm(Probe::GPU_LIST)]),
         Some(finding) => Outcome::of([finding
             .confirm(Probe::by_vendor("nvidia-smi -L; lspci -d 10de:", "rocm-smi --showproductname; lspci -d 1002:"))]),
@@ -118,15 +125,16 @@ fn not_in_driver(machine: &Machine) -> Option<Finding> {
     )
 }
 
-fn fewer_than_peers(cluster: &Cluster, machine: &Machine) -> Option<Finding> {
+fn usual_counts(cluster: &Cluster) -> UsualCounts<'_> {
+    let listed = cluster.hosts.iter().filter(|host| listed_by_driver(host));
+    let counts = listed.counts_by(|host| (host.gpus[0].model(), host.gpus.len()));
+    let by_model = counts.into_iter().map(|((model, gpus), hosts)| (model, (gpus, hosts)));
+    by_model.into_grouping_map().max_by_key(|_, &(gpus, hosts)| (hosts, gpus))
+}
+
+fn fewer_than_peers(usual: &UsualCounts<'_>, machine: &Machine) -> Option<Finding> {
     let model = machine.gpus.first().filter(|_| listed_by_driver(machine))?.model();
-    let peers = cluster
-        .hosts
-        .iter()
-        .filter(|host| listed_by_driver(host) && host.gpus[0].model() == model)
-        .map(|host| host.gpus.len())
-        .collect_vec();
-    let (usual, hosts) = peers.iter().copied().counts().into_iter().max_by_key(|&(gpus, hosts)| (hosts, gpus))?;
+    let &(usual, hosts) = usual.get(&model)?;
     (machine.gpus.len() < usual && (hosts > 1 || machine.gpus.len() + 1 == usual)).then(|| {
         Finding::warning(format!("there are {} GPUs, where like hosts have {usual}", machine.gpus.len()))
             .confidence(Confidence::Likely)

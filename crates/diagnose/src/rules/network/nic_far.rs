@@ -38,19 +38,19 @@ pub static RULE: Rule = Rule {
 fn check(context: &Context<'_>) -> Outcome {
     let cluster = context.cluster;
     let (span, has_failed) = (context.span, context.course.has_failed());
-    let run = context.runs.first();
+    let ranks = context.runs.first().map_or(&cluster.job.ranks, |run| &run.ranks);
+    let ranks_by_host = ranks.iter().into_group_map_by(|rank| &rank.host);
     context.each_host(|host| {
         let used = used_ports(cluster, host);
         if span == Span::OneNode || used.is_empty() || host.gpus.is_empty() {
             return Outcome::NOT_APPLICABLE;
         }
-        let ranks =
-            run.map_or(&cluster.job.ranks, |run| &run.ranks).iter().filter(|rank| rank.host == host.name).collect_vec();
+        let ranks = ranks_by_host.get(&host.name).map_or(&[][..], Vec::as_slice);
 
         let Some(distances) = host
             .gpus
             .iter()
-            .filter(|gpu| takes_part(&ranks, gpu))
+            .filter(|gpu| takes_part(ranks, gpu))
             .map(|gpu| Some((gpu, nearest(host, gpu, &used)?)))
             .collect::<Option<Vec<_>>>()
         else {
