@@ -7,7 +7,7 @@ use std::{
 };
 
 use busbw_model::{
-    Cluster, HostId, HostName, Machine, Measurement,
+    Cluster, HostId, HostName, Machine, Measurement, Source,
     history::History,
     job::Rank,
     machine::{Gpu, GpuVendor},
@@ -22,6 +22,7 @@ use crate::{
     layers::Layers,
     outcome::Outcome,
     pace::Pace,
+    rules::timeline::Timeline,
 };
 
 pub struct Context<'a> {
@@ -44,6 +45,9 @@ pub struct Context<'a> {
     predictors: RefCell<HashMap<*const Measurement, Option<Rc<Predictor>>>>,
     plan: OnceCell<Option<PlanComparison>>,
     uplinks: OnceCell<Uplinks>,
+    timeline: OnceCell<Timeline>,
+    /// The first row of the runs that had wrong data.
+    pub first_wrong: Option<&'a Source>,
     ranks_by_host: HashMap<Option<HostName>, Vec<&'a Rank>>,
 }
 
@@ -76,6 +80,8 @@ impl<'a> Context<'a> {
             predictors: RefCell::default(),
             plan: OnceCell::new(),
             uplinks: OnceCell::new(),
+            timeline: OnceCell::new(),
+            first_wrong: runs.iter().flat_map(|&run| &run.rows).find(|row| row.wrong > Some(0)).map(|row| &row.source),
             ranks_by_host: ranks.into_group_map_by(|rank| rank.host.clone()),
             hosts,
             runs,
@@ -105,6 +111,10 @@ impl<'a> Context<'a> {
     /// How the cables differ from their plan, if there are both.
     pub(crate) fn plan(&self) -> Option<&PlanComparison> {
         self.plan.get_or_init(|| PlanComparison::of(&self.cluster.fabric)).as_ref()
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline {
+        self.timeline.get_or_init(|| Timeline::of(self))
     }
 
     pub(crate) fn uplinks(&self) -> &Uplinks {

@@ -40,9 +40,13 @@ impl Source {
     pub fn new(file: impl Into<Arc<str>>, line: Option<u32>, text: &str) -> Self {
         // Masking looks past the end of the quote, where the `@` that gives a password away may be.
         let text = secrets::mask(first_bytes(text.trim(), 10 * Self::LONGEST_QUOTE));
-        let quoted = text.chars().take(Self::LONGEST_QUOTE);
-        let text: String = quoted.map(|c| if c.is_control() { ' ' } else { c }).collect();
-        Self { file: file.into(), line, text: text.into(), time: None }
+        let quoted = text.char_indices().nth(Self::LONGEST_QUOTE).map_or(&*text, |(end, _)| &text[..end]);
+        let text = if quoted.contains(char::is_control) {
+            quoted.replace(char::is_control, " ").into()
+        } else {
+            quoted.into()
+        };
+        Self { file: file.into(), line, text, time: None }
     }
 
     /// By their times where those can be compared, else by their lines in one file.

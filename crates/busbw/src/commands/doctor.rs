@@ -94,6 +94,8 @@ impl Args {
         let judge = self.judging.prepare(expected)?;
         // Where GPUs are expected, that there are none is the answer.
         let cluster = if expects_gpus && self.inputs.is_live() { self.inputs.replay()? } else { self.inputs.read()? };
+        // The process is about to end, and freeing a large cluster piece by piece takes time.
+        let cluster = std::mem::ManuallyDrop::new(cluster);
         judge.report(&cluster, self.history.mention_baseline(&cluster))
     }
 }

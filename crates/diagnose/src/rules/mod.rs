@@ -19,7 +19,7 @@ pub(crate) mod results;
 pub(crate) mod serving;
 mod situation;
 mod software;
-mod timeline;
+pub(crate) mod timeline;
 
 #[cfg(test)]
 pub(crate) use harness::{check, does_not_apply, is_unchecked};

@@ -34,7 +34,7 @@ pub fn pairs(machine: &Machine) -> Vec<GpuPair<'_>> {
     let describe =
         |gpu| (gpu, if Gpu::model(gpu).is_some() { stock_p2p(gpu) } else { usual }, GpuLinks::is_on_board(gpu));
     let gpus = machine.gpus.iter().map(describe).collect_vec();
-    let mut pairs = Vec::new();
+    let mut pairs = Vec::with_capacity(gpus.len() * gpus.len() / 2);
     for (&(a, a_has_p2p, a_is_module), &(b, b_has_p2p, b_is_module)) in gpus.iter().tuple_combinations() {
         let (first, second) = (Device::Gpu(a), Device::Gpu(b));
         let facts = machine.pair(first, second);
@@ -105,8 +105,7 @@ pub fn trouble<'a>(context: &Context<'a>, machine: &'a Machine) -> Option<Troubl
     let in_copy = named("a peer copy gave wrong data", failed(LinkFailure::WrongData))
         .or_else(|| named("a peer copy hung", failed(LinkFailure::Hang)));
     let in_job = || {
-        let wrong = context.runs.iter().flat_map(|run| &run.rows).find(|row| row.wrong > Some(0));
-        named("the collective gave wrong results", wrong.map(|row| &row.source))
+        named("the collective gave wrong results", context.first_wrong)
             .or_else(|| named("the job hung", context.course.stall_at_start()))
     };
     in_copy.or_else(|| in_job().filter(|_| job_may_use_pcie_p2p(context, machine)))

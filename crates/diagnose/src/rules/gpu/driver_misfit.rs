@@ -9,11 +9,11 @@ use crate::{
     context::Context,
     finding::{Finding, Fix},
     outcome::Outcome,
-    rules::timeline::{KernelLog, Nature, Timeline, current_or_past},
+    rules::timeline::{KernelLog, Nature, current_or_past},
 };
 
 pub fn logged_misfits(context: &Context<'_>) -> Outcome {
-    let timeline = Timeline::of(context);
+    let timeline = context.timeline();
     context.each_host(|machine| {
         misfit(machine, &timeline.on(machine)).map_or(Outcome::NOT_APPLICABLE, |finding| Outcome::of([finding]))
     })

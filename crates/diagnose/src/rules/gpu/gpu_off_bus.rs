@@ -14,7 +14,7 @@ use crate::{
     rule::Rule,
     rules::{
         gpu_names,
-        timeline::{KernelLog, Nature, Standing, Timeline, current_or_past},
+        timeline::{KernelLog, Nature, Standing, current_or_past},
     },
     wording::listing,
 };
@@ -33,7 +33,7 @@ pub static RULE: Rule = Rule {
     action: Action::Drain,
     watched: true,
     check: |context| {
-        let timeline = Timeline::of(context);
+        let timeline = context.timeline();
         context.each_host(|machine| check(machine, &timeline.on(machine)))
     },
 };

@@ -32,8 +32,8 @@ pub static RULE: Rule = Rule {
     action: Action::Drain,
     watched: true,
     check: |context| {
-        let timeline = Timeline::of(context);
-        context.each_host(|machine| check(context, &timeline, machine))
+        let timeline = context.timeline();
+        context.each_host(|machine| check(context, timeline, machine))
     },
 };
 

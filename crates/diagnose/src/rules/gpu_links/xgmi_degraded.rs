@@ -13,7 +13,7 @@ use crate::{
     outcome::Outcome,
     rule::Rule,
     rules::gpu_names,
-    rules::timeline::{KernelLog, Nature, Timeline},
+    rules::timeline::{KernelLog, Nature},
     wording::listing,
 };
 
@@ -30,7 +30,7 @@ pub static RULE: Rule = Rule {
     action: Action::Drain,
     watched: true,
     check: |context| {
-        let timeline = Timeline::of(context);
+        let timeline = context.timeline();
         context.each_host(|machine| check(machine, &timeline.on(machine)))
     },
 };

@@ -10,7 +10,7 @@ use crate::{
     rule::Rule,
     rules::{
         situation::has_job_output,
-        timeline::{Nature, Standing, Timeline, current_or_past},
+        timeline::{Nature, Standing, current_or_past},
     },
 };
 
@@ -100,7 +100,7 @@ fn by_kernel(context: &Context<'_>, killed: Option<&Culprits<'_>>) -> Option<Fin
     if killed.is_none() && !(course.has_failed() && is_unexplained) {
         return None;
     }
-    let timeline = Timeline::of(context);
+    let timeline = context.timeline();
     let (host, kill, seen) = context.cluster.hosts.iter().find_map(|host| {
         let log = timeline.on(host);
         host.events.iter().find_map(|(event, seen)| {
@@ -129,7 +129,7 @@ fn in_kernel_log_alone(context: &Context<'_>) -> Outcome {
     if has_job_output(context.cluster) {
         return Outcome::NOT_APPLICABLE;
     }
-    let timeline = Timeline::of(context);
+    let timeline = context.timeline();
     context.each_host(|host| {
         let log = timeline.on(host);
         let kills = host.events.select(|event| match event {

@@ -21,7 +21,6 @@ use crate::{
     rules::{
         peers,
         situation::{lines_of, name_of, needs_log, with_unnamed},
-        timeline::Timeline,
     },
 };
 
@@ -47,13 +46,13 @@ fn check(context: &Context<'_>) -> Outcome {
     let cluster = context.cluster;
     let span = context.span;
     let working = cluster.hosts.iter().find(|host| host.nccl.gpu_direct.value() == Some(true));
-    let timeline = Timeline::of(context);
+    let timeline = context.timeline();
     context.each_host(|host| {
         if let Some(finding) = stops_nvshmem(cluster, host) {
             return Outcome::of([finding]);
         }
         let may_be_off = span != Span::OneNode && host.nccl.gpu_direct.value() != Some(true) && !host.has_peer_memory();
-        if let Some(finding) = refused_peer_memory(host, &timeline)
+        if let Some(finding) = refused_peer_memory(host, timeline)
             .filter(|it| may_be_off && (it.is_alarm() || !host.nccl.gpu_direct.is_known()))
         {
             return Outcome::of([finding]);

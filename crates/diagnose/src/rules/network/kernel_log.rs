@@ -19,7 +19,7 @@ const DROPS_A_BOOT: u64 = 3;
 
 /// Links that went down, each finding completed by the rule's own fix.
 pub fn dropped_links(context: &Context<'_>, with_fix: fn(Finding) -> Finding) -> Outcome {
-    let timeline = Timeline::of(context);
+    let timeline = context.timeline();
     context.each_host(|machine| {
         let log = timeline.on(machine);
         let drops = machine.events.select(|event| match *event {

@@ -10,7 +10,7 @@ use crate::{
     finding::{Action, Confidence, Finding, Fix, Topic},
     outcome::Outcome,
     rule::Rule,
-    rules::timeline::{KernelLog, Nature, Standing, Timeline, current_or_past},
+    rules::timeline::{KernelLog, Nature, Standing, current_or_past},
     wording::listing,
 };
 
@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
     action: Action::FixHardware,
     watched: false,
     check: |context| {
-        let timeline = Timeline::of(context);
+        let timeline = context.timeline();
         context.each_host(|machine| check(machine, &timeline.on(machine)))
     },
 };

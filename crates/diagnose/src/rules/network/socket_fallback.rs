@@ -32,24 +32,34 @@ pub static RULE: Rule = Rule {
 fn check(context: &Context<'_>) -> Outcome {
     let cluster = context.cluster;
     let (span, has_failed) = (context.span, context.course.has_failed());
+    // Within one job that is a mismatch, which gives no result. With results, these are logs of several jobs.
+    let mut networks = cluster.hosts.iter().filter_map(|other| other.nccl.network.with_source());
+    let on_rdma = networks.find(|(network, _)| **network != Network::Socket).filter(|_| has_results(cluster));
+    let on_rdma = on_rdma.map(|(_, line)| line);
     context.each_host(|host| match host.nccl.network.with_source() {
         _ if span == Span::OneNode => Outcome::NOT_APPLICABLE,
         Some((Network::Socket, line)) => {
-            Outcome::of(on_sockets(cluster, host, span, has_failed).map(|finding| finding.evidence([line])))
+            Outcome::of(on_sockets(cluster, host, span, has_failed, on_rdma).map(|finding| finding.evidence([line])))
         }
         Some(_) => Outcome::PASSED,
         None if [JobEvent::RdmaDeviceUnopenable, JobEvent::FabricPluginFailed]
             .iter()
             .any(|&it| host.job_events.has(it)) =>
         {
-            Outcome::of(on_sockets(cluster, host, Span::Unknown, has_failed))
+            Outcome::of(on_sockets(cluster, host, Span::Unknown, has_failed, on_rdma))
         }
         None if span == Span::Nodes && host.name.is_some() => needs_log(),
         None => Outcome::NOT_APPLICABLE,
     })
 }
 
-fn on_sockets(cluster: &Cluster, host: &Machine, span: Span, has_failed: bool) -> Option<Finding> {
+fn on_sockets(
+    cluster: &Cluster,
+    host: &Machine,
+    span: Span,
+    has_failed: bool,
+    on_rdma: Option<&Source>,
+) -> Option<Finding> {
     let variables = cluster.variables(host);
     let hardware = rdma_hardware(cluster, host);
     let (cause, fix) = cause(host, &variables, Layers::of(cluster, Some(host)));
@@ -57,16 +67,14 @@ fn on_sockets(cluster: &Cluster, host: &Machine, span: Span, has_failed: bool) -
         || variables.is_on("NCCL_IB_DISABLE")
         || host.job_events.has(JobEvent::FabricPluginFailed);
     let message = "traffic between nodes runs over TCP, although there is RDMA hardware";
-    // Within one job that is a mismatch, which gives no result. With results, these are logs of several jobs.
-    let mut networks = cluster.hosts.iter().filter_map(|other| other.nccl.network.with_source());
-    let on_rdma = networks.find(|(network, _)| **network != Network::Socket).filter(|_| has_results(cluster));
+
     let finding = match (hardware, span) {
         (Some(_), Span::Nodes) => Finding::error(message),
         (Some(_), _) => Finding::warning(message).confidence(Confidence::Likely),
         (None, Span::Nodes) if on_rdma.is_some() => {
             Finding::warning("traffic between nodes runs over TCP, although other nodes use RDMA")
                 .confidence(Confidence::Likely)
-                .evidence(on_rdma.map(|(_, line)| line))
+                .evidence(on_rdma)
         }
         (None, Span::Nodes) => {
             let severity = if expects_rdma && !has_failed { Severity::Warning } else { Severity::Note };

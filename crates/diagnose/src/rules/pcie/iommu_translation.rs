@@ -11,7 +11,7 @@ use crate::{
     outcome::Outcome,
     rule::Rule,
     rules::peers,
-    rules::timeline::{KernelLog, Nature, Timeline},
+    rules::timeline::{KernelLog, Nature},
     wording::listing,
 };
 
@@ -29,7 +29,7 @@ pub static RULE: Rule = Rule {
     action: Action::FixSettings,
     watched: false,
     check: |context| {
-        let timeline = Timeline::of(context);
+        let timeline = context.timeline();
         context.each_host(|machine| check(context, machine, &timeline.on(machine)))
     },
 };

@@ -15,7 +15,7 @@ use crate::{
     rule::Rule,
     rules::{
         gpu::has_lost_gpu,
-        timeline::{KernelLog, Nature, Standing, Timeline},
+        timeline::{KernelLog, Nature, Standing},
     },
 };
 
@@ -33,7 +33,7 @@ pub static RULE: Rule = Rule {
     action: Action::FixHardware,
     watched: true,
     check: |context| {
-        let timeline = Timeline::of(context);
+        let timeline = context.timeline();
         context.each_host(|machine| check(machine, &timeline.on(machine)))
     },
 };

@@ -13,6 +13,8 @@ use crate::prediction::graph::{EdgeId, Graph, Medium, Node};
 
 /// Rounding must not cost a link its last channel.
 const SLACK: f64 = 1e-3;
+/// Up to this many GPUs, the search may close rings that gain nothing as often as its steps allow.
+const FEW_GPUS: usize = 16;
 
 /// One ring through a group's GPUs, by their places in it.
 #[derive(Clone, Debug, PartialEq)]
@@ -234,6 +236,9 @@ impl Packer<'_> {
     fn add_channel(&mut self) {
         if self.channels.len() > self.best.len() {
             self.best = self.channels.clone();
+        } else if !self.channels.is_empty() && self.steps.between.len() > FEW_GPUS {
+            // The checks below look at every pair, which is the work of a whole ring's steps.
+            self.budget = self.budget.saturating_sub(self.steps.between.len());
         }
         let needed = self.limits.at_least.max(self.best.len() + 1);
         if self.is_done() || self.channels.len() + self.room() < needed || !self.is_connected() {
