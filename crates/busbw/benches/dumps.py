@@ -1,4 +1,4 @@
-"""Times busbw on a hung job's dumps, beside Python's bare `pickle.loads` and, if it is installed, PyTorch's torchfrtrace.
+"""Times busbw on a hung job's dumps, beside Python's bare `pickle.loads` and torchfrtrace, if that is installed.
 
 dumps.py BUSBW RANKS ENTRIES writes made-up dumps first. dumps.py BUSBW FOLDER takes real ones.
 """
@@ -14,12 +14,14 @@ from pathlib import Path
 
 RANKS_OF_HOST = 8
 LATE_RANK = 5
-LOAD_ALL = "import pathlib, pickle, sys\nfor path in pathlib.Path(sys.argv[1]).iterdir(): pickle.loads(path.read_bytes())"
+LOAD_ALL = (
+    "import pathlib, pickle, sys\nfor path in pathlib.Path(sys.argv[1]).iterdir(): pickle.loads(path.read_bytes())"
+)
 FRAMES = [{"name": f"layer{depth}", "filename": f"/srv/model/part{depth}.py", "line": depth} for depth in range(20)]
 
 
 def dump(rank: int, ranks: int, entries: int) -> dict[str, object]:
-    """Calls alternate between a host's group and the world. The late rank's host waits in the one, and all others in the other."""
+    """Calls alternate between a host's group and the world. The late rank's host waits in its group, others in all."""
     host = rank // RANKS_OF_HOST
     on_host = range(host * RANKS_OF_HOST, (host + 1) * RANKS_OF_HOST)
     groups = [(str(host + 1), "tensor", on_host), ("0", "default_pg", range(ranks))]
@@ -52,7 +54,9 @@ def dump(rank: int, ranks: int, entries: int) -> dict[str, object]:
 
     return {
         "version": "2.10",
-        "pg_config": {name: {"name": name, "desc": text, "ranks": str(list(members))} for name, text, members in groups},
+        "pg_config": {
+            name: {"name": name, "desc": text, "ranks": str(list(members))} for name, text, members in groups
+        },
         "entries": [entry(number) for number in range(made)],
     }
 
@@ -81,7 +85,9 @@ def main() -> None:
         case [busbw, ranks, entries]:
             with tempfile.TemporaryDirectory() as folder:
                 for rank in range(int(ranks)):
-                    Path(folder, f"trace_{rank}").write_bytes(pickle.dumps(dump(rank, int(ranks), int(entries)), protocol=2))
+                    Path(folder, f"trace_{rank}").write_bytes(
+                        pickle.dumps(dump(rank, int(ranks), int(entries)), protocol=2)
+                    )
                 compare(busbw, folder)
         case _:
             sys.exit(__doc__)

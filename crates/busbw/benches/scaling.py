@@ -1,7 +1,7 @@
 """Times each command and format on a made-up input of the usual size, and on one ten times that.
 
-scaling.py BUSBW [KIND...] prints a table. It ends with 1 if a time grows faster than its input, or than the pairs of a host's
-GPUs, or if a command on a machine of 72 GPUs takes 0.3 s.
+scaling.py BUSBW [KIND...] prints a table. It ends with 1 if a time grows faster than its input, or than the pairs of
+a host's GPUs, or if a command on a machine of 72 GPUs takes 0.3 s.
 """
 
 import subprocess
@@ -37,14 +37,23 @@ def on_pcie(gpus: int) -> Files:
 
 def unnamed_hosts(hosts: int) -> Files:
     for host in range(hosts):
-        yield f"{host}.txt", "".join(f"GPU {at}: {GPU} (UUID: GPU-{host:08}-0000-0000-0000-{at:012})\n" for at in range(8))
+        yield (
+            f"{host}.txt",
+            "".join(f"GPU {at}: {GPU} (UUID: GPU-{host:08}-0000-0000-0000-{at:012})\n" for at in range(8)),
+        )
 
 
 def timed_out_job(ranks: int) -> Files:
     def lines(rank: int) -> str:
-        lead, call = f"n{rank // 8}:{rank + 9}:{rank + 9} [{rank % 8}] NCCL INFO", "WorkNCCL(SeqNum=9, OpType=ALLREDUCE)"
-        joined = f"{lead} comm 0x1 rank {rank} nranks {ranks} cudaDev {rank % 8} busId {rank % 8 + 1}0000 - Init COMPLETE"
-        waited = f"[rank{rank}]:[Rank {rank}] Watchdog caught collective operation timeout: {call} ran for 600001 milliseconds"
+        lead, call = (
+            f"n{rank // 8}:{rank + 9}:{rank + 9} [{rank % 8}] NCCL INFO",
+            "WorkNCCL(SeqNum=9, OpType=ALLREDUCE)",
+        )
+        joined = (
+            f"{lead} comm 0x1 rank {rank} nranks {ranks} cudaDev {rank % 8} busId {rank % 8 + 1}0000 - Init COMPLETE"
+        )
+        waited = f"[rank{rank}]:[Rank {rank}] Watchdog caught collective operation timeout: {call}"
+        waited += " ran for 600001 milliseconds"
         return f"{lead} Using network Socket\n{joined}\n" + (f"{waited}\n" if rank != 3 else "")
 
     yield "job.log", "".join(map(lines, range(ranks)))
@@ -53,7 +62,10 @@ def timed_out_job(ranks: int) -> Files:
 def fleet(nodes: int) -> Files:
     def run(hosts: list[int], gbs: float) -> str:
         gbs /= 2 if any(host % 40 == 3 for host in hosts) else 1
-        ranks = [f"# Rank {at} Pid 7 on n{hosts[at // 8]} device {at % 8} [0x{at % 8 + 1}0] {GPU}\n" for at in range(8 * len(hosts))]
+        ranks = [
+            f"# Rank {at} Pid 7 on n{hosts[at // 8]} device {at % 8} [0x{at % 8 + 1}0] {GPU}\n"
+            for at in range(8 * len(hosts))
+        ]
         algbw = gbs * len(ranks) / (2 * len(ranks) - 2)
         figures = f"{2**30 / algbw / 1e3:.1f} {algbw:.2f} {gbs:.2f} 0"
         titles = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong"
@@ -90,7 +102,9 @@ KINDS = [
 def seconds(busbw: str, command: str, kind: Kind, folder: str) -> float:
     given = ["--machine", f"{folder}/m.toml"] if kind.is_one_host else [folder]
     start = time.perf_counter()
-    ran = subprocess.run([busbw, *command.split(), *given], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
+    ran = subprocess.run(
+        [busbw, *command.split(), *given], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False
+    )
     if ran.returncode not in (0, 1, 3):
         raise SystemExit(f"{command} on {kind.files.__name__}: {ran.stderr.decode()}")
     return time.perf_counter() - start
@@ -109,7 +123,9 @@ def main(busbw: str, *wanted: str) -> bool:
     for kind in (kind for kind in KINDS if not wanted or kind.files.__name__ in wanted):
         large = RACK_GPUS if kind.is_one_host else 10 * kind.usual
         growth = (large / kind.usual) ** (2 if kind.is_one_host else 1)
-        for command, short, long in zip(kind.commands, times(busbw, kind, kind.usual), times(busbw, kind, large)):
+        for command, short, long in zip(
+            kind.commands, times(busbw, kind, kind.usual), times(busbw, kind, large), strict=True
+        ):
             fits = long <= SLACK * growth * max(short, SHORTEST) and (long < RACK_SECONDS or not kind.is_one_host)
             row = [kind.files.__name__, f"{kind.usual}, {large}", command, f"{short:.3f}", f"{long:.3f}"]
             print(f"| {' | '.join(row)} | {'met' if fits else 'MISSED'} |", flush=True)

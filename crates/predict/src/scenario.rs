@@ -16,7 +16,7 @@ use crate::{
 const FULL_NODE: usize = 8;
 
 /// What a prediction is about. Repairs and what-ifs change a copy of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scenario {
     /// One node, with only the GPUs that take part.
     pub machine: Machine,

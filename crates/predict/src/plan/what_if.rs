@@ -43,10 +43,13 @@ pub fn what_if(scenario: &Scenario, changes: &[Change], workload: Option<&Worklo
     if now.nodes == 1 && changes.iter().any(Change::concerns_network) {
         now.nodes = Scenario::NODES_FOR_NETWORK;
     }
-    let before = Effect::of(&now, workload)?;
+    price(&now, Effect::of(&now, workload)?, changes, workload)
+}
+
+fn price(now: &Scenario, before: Effect, changes: &[Change], workload: Option<&Workload>) -> Result<WhatIf, PlanError> {
     let mut changed = now.clone();
     let words: Vec<_> = changes.iter().map(|change| change.apply(&mut changed)).collect::<Result<_, _>>()?;
-    let after = Effect::of(&changed, workload)?;
+    let after = if changed == *now { before.clone() } else { Effect::of(&changed, workload)? };
     let gain = after
         .tokens_per_second
         .zip(before.tokens_per_second)
@@ -56,7 +59,9 @@ pub fn what_if(scenario: &Scenario, changes: &[Change], workload: Option<&Worklo
 
 /// The usual upgrades that this machine could take and that would speed up its links, the best first.
 pub fn rank_changes(scenario: &Scenario, workload: Option<&Workload>) -> Result<Vec<WhatIf>, PlanError> {
-    Effect::of(scenario, workload)?;
+    let mut now = scenario.clone();
+    now.forget_log();
+    let before = Effect::of(&now, workload)?;
     let mut options = vec![
         vec![Change::EnableP2p],
         vec![Change::AddBridges],
@@ -74,7 +79,7 @@ pub fn rank_changes(scenario: &Scenario, workload: Option<&Workload>) -> Result<
     }
     let mut useful: Vec<(&[Change], WhatIf)> = Vec::new();
     for changes in &options {
-        let Ok(priced) = what_if(scenario, changes, workload) else { continue };
+        let Ok(priced) = price(&now, before.clone(), changes, workload) else { continue };
         let parts = useful.iter().filter(|(part, _)| part.iter().all(|change| changes.contains(change)));
         // Two changes together are listed only if they beat each alone.
         let to_beat = parts.map(|(_, part)| part.after.busbw_gbs).fold(priced.before.busbw_gbs, Bandwidth::max);
