@@ -129,7 +129,8 @@ def is_right(name: str, report: Report, rule: str | None, mentions: str = "") ->
     about_job = [it for it in alarms if it["ranks"] or it["rule"].startswith(("rank-", "collective-", "node-"))]
     named = [(finding["rule"], finding["ranks"]) for finding in about_job]
     right = named == ([(rule, [CULPRIT])] if rule else []) and mentions in json.dumps(about_job)
-    right &= not rule or alarms[0] in about_job
+    right &= not rule or any(first in about_job for first in alarms[:1])
+    right &= bool(rule) or report["verdict"] != "broken"
     right &= report["verdict"] != "healthy" or "-none-" in name
     print(f"{'ok   ' if right else 'WRONG'} {name}: {report['summary']}", flush=True)
     if not right:
