@@ -39,8 +39,10 @@ WHILE_IT_RUNS = {
     "spin": [Look(STACKS, "rank-late", "holds the GIL")],
     "stop": [Look(rule="rank-late", mentions="is stopped")],
     "vanish": [Look(rule="rank-killed")],
-    "skip": [Look(), Look(STACKS, "collective-mismatch")],
+    "skip": [Look()],
 }
+# With NCCL a call returns at once, so all ranks come to rest on the same line.
+WITH_GLOO = {"skip": [Look(STACKS, "collective-mismatch")]}
 WITH_NCCL = {
     "none": [Look(("--ras", "--dumps"))],
     "sleep": [Look(("--ras",), "rank-late"), Look(("--dumps",), "rank-late")],
@@ -139,7 +141,7 @@ def is_right(name: str, report: Report, rule: str | None, mentions: str = "") ->
 
 
 def check(options: argparse.Namespace, launcher: str, fault: str) -> Iterator[bool]:
-    looks = WHILE_IT_RUNS.get(fault, []) + (WITH_NCCL.get(fault, []) if options.backend == "nccl" else [])
+    looks = WHILE_IT_RUNS.get(fault, []) + (WITH_NCCL if options.backend == "nccl" else WITH_GLOO).get(fault, [])
     if looks and fault not in LEFT_OUT[launcher]:
         job = Job(options, launcher, fault, timeout=10 * PATIENCE)
         try:
