@@ -81,7 +81,7 @@ impl<'a> Context<'a> {
             plan: OnceCell::new(),
             uplinks: OnceCell::new(),
             timeline: OnceCell::new(),
-            first_wrong: runs.iter().flat_map(|&run| &run.rows).find(|row| row.wrong > Some(0)).map(|row| &row.source),
+            first_wrong: runs.iter().find_map(|&run| run.first_wrong_row()),
             ranks_by_host: ranks.into_group_map_by(|rank| rank.host.clone()),
             hosts,
             runs,

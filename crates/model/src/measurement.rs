@@ -70,7 +70,11 @@ impl Measurement {
     }
 
     pub fn has_wrong_data(&self) -> bool {
-        self.failed_validation.is_some() || self.rows.iter().any(|row| row.wrong > Some(0))
+        self.failed_validation.is_some() || self.first_wrong_row().is_some()
+    }
+
+    pub fn first_wrong_row(&self) -> Option<&Source> {
+        self.rows.iter().find(|row| row.wrong > Some(0)).map(|row| &row.source)
     }
 
     /// Whether its data was compared with what it should be.

@@ -175,6 +175,11 @@ impl Scenario {
     pub fn forget_log(&mut self) {
         self.log = NcclLog::default();
     }
+
+    /// A copy for planning, to which a past job's choices do not apply.
+    pub(crate) fn without_log(&self) -> Self {
+        Self { log: NcclLog::default(), ..self.clone() }
+    }
 }
 
 /// Whether a run's hosts are in one NVLink domain. Two that differ settle it, and otherwise all must be known.

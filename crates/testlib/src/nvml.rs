@@ -116,7 +116,7 @@ export! {
         if !is_blackwell() { return NOT_SUPPORTED; }
         // A board's switches belong to no cluster, and MIG holds a GPU's registration up.
         let in_rack = u32::from(matches!(settings::profile().links, Links::Rack));
-        let ([cluster, clique], state) = ([0x7ac4_0001, settings::value("clique").unwrap_or(1)].map(|it| it * in_rack), 3 - u32::from(afflicts("mig", gpu)));
+        let ([cluster, clique], state) = ([0x7ac4_0001, 1].map(|it| it * in_rack), 3 - u32::from(afflicts("mig", gpu)));
         info.set([0x0200_0024, cluster, cluster, cluster, cluster, 0, clique, state, settings::value("health").unwrap_or(HEALTHY)])
     }
     nvmlDeviceGetNvLinkRemoteDeviceType (_gpu: usize, _link: u32, kind: Out<u32>) { kind.set(2) }

@@ -8,7 +8,7 @@
 //! | `version=CODE` | NCCL's version (22707 by default) |
 //! | `nvlinks=N` | H100s with N links to a switch instead of L40Ss; `link-down=G` takes one down |
 //! | `link-errors=G`, `health=MASK`, `mig=G` | a Blackwell link gathers errors; the fabric's health mask; GPU G is in MIG mode |
-//! | `clique=N`, `no-imex` | a rack's clique (1 by default); NVLink between its hosts cannot be used |
+//! | `no-imex` | NVLink between a rack's hosts cannot be used |
 //! | `scratch-reclaim` | RCCL refuses to start without `HSA_NO_SCRATCH_RECLAIM=1` |
 //! | `no-compiler`, `miscompiled` | kernels cannot be built; or the check's finds nothing |
 //! | `staging-ms=N` | a copy between a GPU and ordinary memory takes N ms for each MiB |

@@ -178,3 +178,15 @@ fn srun_s_ranks_meet_where_its_plugin_cannot_be_used() {
         assert_eq!(job.finish(["0", "1"].map(start).into()).results()["sweeps"][0]["ranks"], 2);
     }
 }
+
+#[test]
+fn trays_that_imex_does_not_join_are_told_to_start_it() {
+    let job = Job { rig: Rig::of(busbw_testlib::profiles::GB200_TRAY, "no-imex"), ..Job::new(2, "") };
+    let ranks = job.start("-e 8 --format json", |rank, command| {
+        command.env("NCCL_HOSTID", format!("tray{rank}"));
+    });
+    let report = job.finish(ranks).json();
+    let finding = &report["findings"][0];
+    assert_eq!(finding["rule"], "fabric-manager", "{report:#}");
+    assert!(finding["fix"][0]["action"].as_str().unwrap().starts_with("start nvidia-imex"), "{report:#}");
+}

@@ -106,8 +106,8 @@ impl Uplinks {
             .dedup()
             .collect_vec();
         let has_hole = |switch: &Switch| !is_orderly(&switch.ports(fabric));
-        let is_row = used.iter().tuple_windows().all(|(&a, &b)| a + 1 == b) && used.len() <= most + 1;
-        let row = if is_row && likes.iter().any(has_hole) { used.len() } else { 0 };
+        let is_one_row = is_row(&used) && used.len() <= most + 1;
+        let row = if is_one_row && likes.iter().any(has_hole) { used.len() } else { 0 };
         let twins = likes.iter().map(|switch| &switch.spread).counts();
         let fullest = likes.iter().map(|switch| switch.load).max().unwrap_or(0);
         for switch in judged {
@@ -151,6 +151,10 @@ impl Uplinks {
             self.short.push(Short { switch: switch.id, usual, missing, is_design });
         }
     }
+}
+
+fn is_row<'a>(ports: impl IntoIterator<Item = &'a u16>) -> bool {
+    ports.into_iter().tuple_windows().all(|(&a, &b)| a + 1 == b)
 }
 
 /// As somebody would choose ports: in a row, or in like runs with like gaps.
@@ -240,8 +244,7 @@ impl Pattern {
 
     /// Whether it has one link on each of a row of ports, and as many to each switch above.
     fn fills_its_ports(&self) -> bool {
-        let is_row = self.ports.keys().tuple_windows().all(|(&a, &b)| a + 1 == b);
-        is_row && self.ports.len() == self.total && self.spread.values().all_equal()
+        is_row(self.ports.keys()) && self.ports.len() == self.total && self.spread.values().all_equal()
     }
 
     /// The free ones, if `used` are most but not all of the first half of its ports, as on a half-filled leaf that lost some.

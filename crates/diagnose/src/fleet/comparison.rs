@@ -75,7 +75,7 @@ impl<'a> Comparison<'a> {
 }
 
 pub fn ending_line(run: &Measurement) -> &Source {
-    let wrong = run.rows.iter().find(|row| row.wrong > Some(0)).map(|row| &row.source);
+    let wrong = run.first_wrong_row();
     let largest = run.largest().map(|row| &row.source);
     wrong.or(run.failed_validation.as_ref()).or(largest).unwrap_or(&run.source)
 }

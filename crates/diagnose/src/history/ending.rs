@@ -36,7 +36,7 @@ impl<'a> Endings<'a> {
     }
 
     pub fn failure_of(&self, run: &Measurement) -> Option<Failure> {
-        let wrong_row = run.rows.iter().find(|row| row.wrong > Some(0)).map(|row| &row.source);
+        let wrong_row = run.first_wrong_row();
         let wrong = wrong_row.or(run.failed_validation.as_ref()).map(|source| (FailureKind::WrongData, source));
         let told = || self.signs.iter().find(|sign| self.is_of(sign, run)).map(|sign| (sign.kind, &sign.source));
         // `timeout` and a scheduler end a stalled run without a word.

@@ -13,8 +13,6 @@ use itertools::Itertools;
 use super::view::{Directory, File, View, sourced};
 
 const XGMI: u64 = 11;
-/// The weight of one xGMI hop. A relayed pair has a multiple of it.
-pub(crate) const XGMI_HOP_WEIGHT: u64 = 15;
 
 /// A node with compute units: a GPU, or one partition of it.
 struct Node<'a> {
@@ -78,11 +76,17 @@ fn number(file: File<'_>, key: &str) -> u64 {
     file.parsed_field(key).map_or(0, |(number, _)| number)
 }
 
+/// Whether the weight of a pair is that of several xGMI hops.
+pub(crate) fn is_relayed(weight: u64) -> bool {
+    const ONE_HOP: u64 = 15;
+    weight >= 2 * ONE_HOP
+}
+
 /// The kernel lists every pair of a hive. The minimum is one link's rate and the maximum that of all of them, which is 0
 /// for a pair that others relay. Before MI200 both are always 0, and only the weight tells.
 fn direct_links(link: File<'_>) -> u32 {
     match (number(link, "min_bandwidth"), number(link, "max_bandwidth")) {
-        (0, 0) => u32::from(number(link, "weight") < 2 * XGMI_HOP_WEIGHT),
+        (0, 0) => u32::from(!is_relayed(number(link, "weight"))),
         (_, 0) => 0,
         (one, all) => all.checked_div(one).unwrap_or(1).max(1) as u32,
     }

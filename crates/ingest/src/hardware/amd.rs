@@ -10,7 +10,7 @@ use busbw_model::{
 
 use super::{add_gpu, found};
 use crate::{
-    capture::kfd::XGMI_HOP_WEIGHT,
+    capture::kfd::is_relayed,
     reader::{Claim, Found, Line, Reader, claim},
     text::{hex, leading_number, pattern},
 };
@@ -168,7 +168,7 @@ impl Smi {
 /// What a cell tells of the links between two GPUs, if xGMI joins them: a weight of several hops, or `50000-200000`.
 fn direct_links(table: Table, cell: &str) -> Option<u32> {
     match table {
-        Table::Weight => cell.parse().is_ok_and(|weight: u64| weight >= 2 * XGMI_HOP_WEIGHT).then_some(0),
+        Table::Weight => cell.parse().is_ok_and(is_relayed).then_some(0),
         Table::Bandwidth => {
             let (one, all) = cell.split_once('-')?;
             all.parse::<u32>().ok()?.checked_div(one.parse().ok()?).filter(|&count| count <= 16)

@@ -280,6 +280,11 @@ impl Gpu {
         !self.is_amd() && self.spec().is_some_and(|spec| spec.pcie.is_none())
     }
 
+    /// Whether it is on an HGX board of the B200's generation, whose NVSwitches the host manages over InfiniBand.
+    pub fn is_on_blackwell_board(&self) -> bool {
+        matches!(self.known_arch(), Some(GpuArch::Sm(100..110))) && !self.is_on_superchip()
+    }
+
     /// The shortest telling name: the catalogue's, else the source's own.
     pub fn model(&self) -> Option<&str> {
         self.spec().map(|spec| spec.name).or(self.name.get().map(String::as_str))

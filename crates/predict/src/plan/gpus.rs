@@ -68,9 +68,7 @@ pub(super) struct Chooser<'a> {
 
 pub fn choose_gpus(scenario: &Scenario, request: GpuRequest) -> Result<GpuPlan, PlanError> {
     prediction::check_size(&scenario.machine)?;
-    let mut scenario = scenario.clone();
-    scenario.forget_log();
-    Chooser::new(&scenario).choose(request, scenario.nodes)
+    Chooser::new(&scenario.without_log()).choose(request, scenario.nodes)
 }
 
 impl<'a> Chooser<'a> {

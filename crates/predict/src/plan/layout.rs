@@ -78,8 +78,7 @@ struct Placements<'a> {
 pub fn plan_model(scenario: &Scenario, workload: &Workload) -> Result<ModelPlan, PlanError> {
     prediction::check_size(&scenario.machine)?;
     let (gpu, memory) = weakest_gpu(scenario)?;
-    let mut afresh = scenario.clone();
-    afresh.forget_log();
+    let afresh = scenario.without_log();
     let mut placements = Placements {
         chooser: Chooser::for_speeds(&afresh),
         per_node: scenario.machine.gpus.len() as u32,

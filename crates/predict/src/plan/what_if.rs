@@ -38,8 +38,7 @@ pub struct Effect {
 
 /// Prices all of `changes` made together.
 pub fn what_if(scenario: &Scenario, changes: &[Change], workload: Option<&Workload>) -> Result<WhatIf, PlanError> {
-    let mut now = scenario.clone();
-    now.forget_log();
+    let mut now = scenario.without_log();
     if now.nodes == 1 && changes.iter().any(Change::concerns_network) {
         now.nodes = Scenario::NODES_FOR_NETWORK;
     }
@@ -59,8 +58,7 @@ fn price(now: &Scenario, before: Effect, changes: &[Change], workload: Option<&W
 
 /// The usual upgrades that this machine could take and that would speed up its links, the best first.
 pub fn rank_changes(scenario: &Scenario, workload: Option<&Workload>) -> Result<Vec<WhatIf>, PlanError> {
-    let mut now = scenario.clone();
-    now.forget_log();
+    let now = scenario.without_log();
     let before = Effect::of(&now, workload)?;
     let mut options = vec![
         vec![Change::EnableP2p],

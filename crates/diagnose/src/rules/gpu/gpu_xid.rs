@@ -13,7 +13,7 @@ use crate::{
     finding::{Action, Confidence, Finding, Severity, Topic},
     outcome::Outcome,
     rule::Rule,
-    rules::timeline::{Nature, Standing, Timeline, current_or_past},
+    rules::timeline::{Nature, Standing, current_or_past},
     wording::listing,
 };
 
@@ -31,10 +31,7 @@ pub static RULE: Rule = Rule {
     topic: Topic::Machine,
     action: Action::Drain,
     watched: true,
-    check: |context| {
-        let timeline = context.timeline();
-        context.each_host(|machine| check(context, timeline, machine))
-    },
+    check: |context| context.each_host(|machine| check(context, machine)),
 };
 
 /// One kind of line from one device.
@@ -44,8 +41,8 @@ struct Logged<'a> {
     seen: &'a Observation,
 }
 
-fn check(context: &Context<'_>, timeline: &Timeline, machine: &Machine) -> Outcome {
-    let log = timeline.on(machine);
+fn check(context: &Context<'_>, machine: &Machine) -> Outcome {
+    let log = context.timeline().on(machine);
     let logged = machine.events.select(|event| match *event {
         HostEvent::Xid(xid) => {
             Some((of_class(xid_class(xid.code), xid.fatal)?, Some(xid.device), Some(label("Xid", xid))))

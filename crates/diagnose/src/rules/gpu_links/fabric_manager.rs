@@ -158,14 +158,15 @@ fn unhealthy(machine: &Machine, fault: FabricFault, names: &str, first: &Gpu) ->
 
 fn start(machine: &Machine, finding: Finding) -> Finding {
     const ENABLE: &str = "run `sudo systemctl enable --now nvidia-fabricmanager`; its version must be the driver's";
-    let needs_subnet_manager = machine.gpus.iter().any(|gpu| matches!(gpu.known_arch(), Some(GpuArch::Sm(100..110))));
-    finding.breaks().fix(Fix::new(match () {
-        () if has_switch_trays(machine) => {
-            "check that the rack's switch trays are up and that NMX-C runs on them; the node itself runs no Fabric Manager".into()
-        }
-        () if needs_subnet_manager => format!("install nvlsm, load the ib_umad module, and {ENABLE}"),
-        () => ENABLE.to_owned(),
-    }))
+    let action = if has_switch_trays(machine) {
+        "check that the rack's switch trays are up and that NMX-C runs on them; the node itself runs no Fabric Manager"
+            .into()
+    } else if machine.gpus.iter().any(Gpu::is_on_blackwell_board) {
+        format!("install nvlsm, load the ib_umad module, and {ENABLE}")
+    } else {
+        ENABLE.to_owned()
+    };
+    finding.breaks().fix(Fix::new(action))
 }
 
 fn without_imex(source: &Source) -> Finding {

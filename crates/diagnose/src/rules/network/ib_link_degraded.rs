@@ -165,6 +165,13 @@ mod tests {
     }
 
     #[test]
+    fn an_older_switch_is_no_fault_but_a_leaf_with_fast_hosts_is_not_older() {
+        let to_spine1 = (0..4).flat_map(|leaf| [23, 24].map(|port| format!("leaf{leaf} {port}")));
+        assert!(is_calm(&RULE, &to_spine1.fold(rails(4, 4), |map, end| map.at(&end, "4xEDR")).text()));
+        assert!(!is_calm(&RULE, &rails(4, 4).at("leaf2 ", "4xEDR").text()));
+    }
+
+    #[test]
     fn ibdiagnet_s_link_is_a_fault_only_if_it_is_below_what_was_asked_for() {
         let log = |lanes| {
             format!(

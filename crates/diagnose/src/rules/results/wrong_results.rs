@@ -54,7 +54,7 @@ fn in_host_copies(machine: &Machine) -> Outcome {
 fn between_gpus(context: &Context<'_>) -> Outcome {
     let cluster = context.cluster;
     let rows = || cluster.measurements.iter().flat_map(|run| &run.rows);
-    let wrong_row = rows().find(|row| row.wrong > Some(0)).map(|row| &row.source);
+    let wrong_row = cluster.measurements.iter().find_map(|run| run.first_wrong_row());
     let by_busbw = lines_of(cluster, &[JobEvent::WrongData]).first().copied();
     let footer = cluster.measurements.iter().find_map(|run| run.failed_validation.as_ref()).or(by_busbw);
     let copy = lines_of(cluster, &[JobEvent::PeerDataWrong]).first().copied();

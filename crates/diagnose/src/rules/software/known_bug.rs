@@ -83,10 +83,7 @@ fn sign<'a>(context: &Context<'a>, symptom: Symptom) -> Option<&'a Source> {
         Symptom::Hang => {
             context.course.stall.filter(|_| context.course.known_error.is_none()).map(|stall| stall.source)
         }
-        Symptom::WrongData => {
-            let mut rows = cluster.measurements.iter().flat_map(|run| &run.rows);
-            rows.find(|row| row.wrong > Some(0)).map(|row| &row.source)
-        }
+        Symptom::WrongData => cluster.measurements.iter().find_map(|run| run.first_wrong_row()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use busbw_model::{
     BusId, Conflicts, Fact, LineRate, Machine, Merge,
-    machine::{DeviceRef, Gpu, GpuArch, LinkLayer, Nic, PciClass, PciDevice, PcieLink},
+    machine::{DeviceRef, Gpu, LinkLayer, Nic, PciClass, PciDevice, PcieLink},
 };
 use itertools::Itertools;
 
@@ -89,8 +89,8 @@ pub fn settle_nics(machine: &mut Machine) {
 /// Only root can read the mark in its product data.
 fn mark_switch_ports(machine: &mut Machine) {
     const FASTEST: LineRate = LineRate(100.0);
-    let has_bridge = |gpu: &Gpu| matches!(gpu.known_arch(), Some(GpuArch::Sm(100..110))) && !gpu.is_on_superchip();
-    if !machine.gpus.iter().any(has_bridge) {
+
+    if !machine.gpus.iter().any(Gpu::is_on_blackwell_board) {
         return;
     }
     let adapter = |nic: &Nic| {
